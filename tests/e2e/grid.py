@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 
 from tests.e2e import footprint, lab, policy, watcher
 from tests.e2e.case import LabTest
@@ -16,6 +17,7 @@ from tools.labctl.rest import neutron
 X, Y, Z = NAMESPACES = lab.NAMESPACE, "default", "kube-public"
 PORTS = (80, 81)
 WATCHED_PORT = 82
+RANDOM_TABLES = int(os.environ.get("K8S_NEUTRON_POLICY_TABLES", 1))
 FRONTS = {("TCP", 8080): 80, ("UDP", 8081): 81}  # With their target ports.
 
 _QUOTAS = "security_group", "security_group_rule"

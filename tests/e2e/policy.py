@@ -3,16 +3,40 @@
 from tests.e2e import lab
 from tools.labctl import kube_api
 
+CLUSTER_WIDE = "/apis/policy.networking.k8s.io/v1alpha2/clusternetworkpolicies"
+
 _ALL = "/apis/networking.k8s.io/v1/networkpolicies"
 _PATH = "/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies"
 
 
 def put(namespace, name, spec):
     """Creates or replaces it. Returns its UID."""
-    path, body = _PATH.format(namespace), {"metadata": {"name": name}, "spec": spec}
+    return _put(_PATH.format(namespace), name, {"spec": spec})
+
+
+def put_cluster_wide(name, spec):
+    kind = {"apiVersion": "policy.networking.k8s.io/v1alpha2", "kind": "ClusterNetworkPolicy"}
+    return _put(CLUSTER_WIDE, name, kind | {"spec": spec})
+
+
+def _put(path, name, body):
     if found := lab.get(f"{path}/{name}"):
-        return kube_api.call("PUT", f"{path}/{name}", found | {"spec": spec})["metadata"]["uid"]
-    return lab.create(path, body)["metadata"]["uid"]
+        return kube_api.call("PUT", f"{path}/{name}", found | body)["metadata"]["uid"]
+    return lab.create(path, body | {"metadata": {"name": name}})["metadata"]["uid"]
+
+
+def cluster_wide_verdict(name):
+    """Waits for the condition Ready of the present version."""
+
+    def judged():
+        found = lab.get(f"{CLUSTER_WIDE}/{name}")
+        for each in found.get("status", {}).get("conditions", ()):
+            is_current = each["observedGeneration"] == found["metadata"]["generation"]
+            if is_current and each["reason"] != "Pending":
+                return each
+        return None
+
+    return lab.eventually(f"a verdict on {name}", judged, 180)
 
 
 def delete(namespace, name):
@@ -20,6 +44,8 @@ def delete(namespace, name):
 
 
 def delete_all():
+    for item in (lab.get(CLUSTER_WIDE) or {}).get("items", ()):
+        kube_api.call("DELETE", f"{CLUSTER_WIDE}/{item['metadata']['name']}")
     for item in lab.get(_ALL)["items"]:
         delete(item["metadata"]["namespace"], item["metadata"]["name"])
 

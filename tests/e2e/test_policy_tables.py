@@ -4,16 +4,14 @@ Each table has several cases, from the families of Kubernetes' conformance suite
 """
 
 import copy
-import os
 import statistics
 from ipaddress import ip_network
 
 from tests.e2e.case import ADDRESS_GROUPS, thorough
-from tests.e2e.grid import NAMESPACES, GridTest, X, Y, Z
+from tests.e2e.grid import NAMESPACES, RANDOM_TABLES, GridTest, X, Y, Z
 from tests.e2e.policy import block, namespaces, on, pods, rule, spec
 from tests.policies.chance import Chance
 
-RANDOM_TABLES = int(os.environ.get("K8S_NEUTRON_POLICY_TABLES", 1))
 A, B, C = (pods(pod=name) for name in "abc")
 EVERY = pods()
 

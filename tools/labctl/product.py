@@ -13,6 +13,7 @@ from .layout import (
     API_SERVER,
     CHECKOUT,
     CLOUD_CA,
+    FILES,
     KEYSTONE,
     NODES,
     OFFERED_EXTERNAL_IP,
@@ -40,6 +41,7 @@ PACKAGING = ("pyproject.toml", "setup.py", "constraints.txt", "README.md")
 # All but the first never have a pod, and each router interface makes the next one dearer.
 _ON_POD_NET = ("default", "k8s-neutron", "kube-node-lease", "kube-public")
 _MANIFESTS = ("rbac", "network-grants", "network-attachment-definitions", "ingress")
+CLUSTER_POLICY_DEFINITION = FILES / "cluster-network-policies.yaml"
 _OVS_OFFER = "[ovs_networks]\nbridges = br1, br2\nvlans = all\nipam_types = host-local, static\n"
 _EXTERNAL_IP_OFFER = f"k8s-neutron.io/offered-external-ips={OFFERED_EXTERNAL_IP}"
 _DEPLOYED = STATE / "deployed"
@@ -165,6 +167,7 @@ def await_networks(timeout: float = 240) -> None:
 
 def _configure() -> None:
     kubectl("apply", *(f"-f={CHECKOUT}/etc/kubernetes/{manifest}.yaml" for manifest in _MANIFESTS))
+    kubectl("apply", "-f", CLUSTER_POLICY_DEFINITION)
     controller = _kubernetes_access("ctl", "controller") + (
         f"[neutron]\nauth_type = password\nauth_url = {KEYSTONE}\n"
         f"username = {CONTROLLER_USER}\npassword = {PASSWORD}\nproject_name = {PROJECT}\n"

@@ -1,5 +1,7 @@
 """The CPU time of one pod's event among 5,000 pods and 500 policies, with no lab.
 
+It is measured without ClusterNetworkPolicies, and with 50.
+
 It runs from the watch's JSON to the last request, through the controller's real code. The cloud is
 a stand-in that answers at once, so building and sending requests is not counted.
 """
@@ -9,7 +11,7 @@ import itertools
 import random
 import statistics
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import Any, cast
 
@@ -26,15 +28,19 @@ from k8s_neutron.handlers.network_policy.group_reconciler import GroupReconciler
 from k8s_neutron.handlers.network_policy.inputs import PolicyInputs
 from k8s_neutron.handlers.network_policy.port_groups_reconciler import PortGroupsReconciler
 from k8s_neutron.handlers.network_policy.quota_claims import QuotaClaims
-from k8s_neutron.handlers.network_policy.state import WARNINGS_KEY, PolicyState
+from k8s_neutron.handlers.network_policy.state import CLUSTER_STATUS_KEY, WARNINGS_KEY, PolicyState
+from k8s_neutron.kube.cluster_policy import ClusterPolicy
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
+from k8s_neutron.policy.cluster.address_space import PodRanges
+from k8s_neutron.policy.ranges import Ranges
 from k8s_neutron.runtime.queue import WorkQueue
 
 _NAMESPACES, _APPS, _REPLICAS, _NODES = 100, 5, 10, 100
 _EVENTS = 200
+_POOLS = "10.244.0.0/16", "fd00:244::/56"
 
 
 class _Cloud:
@@ -67,6 +73,7 @@ class _Cluster:
     def __init__(self) -> None:
         self._queues = WorkQueue(), WorkQueue()
         self._cloud = _Cloud()
+        self._addresses = [_addresses(namespace) for namespace in range(_NAMESPACES)]
         self._state = state = PolicyState(*self._queues, lambda uid: None)
         self._inputs = PolicyInputs(state, lambda name: NamespaceOffers(), has_address_groups=True)
         self._inputs.set_provider(is_proxy=False)
@@ -77,10 +84,10 @@ class _Cluster:
         ports = PortGroupsReconciler(state, cloud, failures, lambda identity: None)
         self._reconcilers = groups.reconcile, ports.reconcile
 
-    def build(self) -> None:
+    def build(self, cluster_policies: int) -> None:
         rules = {Rule(direction, n): "" for direction in ("ingress", "egress") for n in (4, 6)}
         listing = GroupListing([], {"pods": SecurityGroup("pods", rules)}, "pods")
-        with self._state.changing():
+        with self._state.changing() as compiler:
             self._inputs.set_cloud(listing, Topology(), frozenset(), is_first=True)
             for n in range(_NODES):
                 self._inputs.set_node(
@@ -88,6 +95,11 @@ class _Cluster:
                 )
             for n in range(_NAMESPACES):
                 self.label_namespace(n, n % 10)
+                subnets = f"10.244.{n}.0/24", f"fd00:244:0:{n:x}::/64"
+                compiler.address_space.set_subnets(f"ns{n}", subnets)
+            compiler.address_space.set_ranges(PodRanges(Ranges.of(_POOLS)))
+            for n in range(cluster_policies):
+                compiler.set_cluster_policy(f"c{n}", ClusterPolicy.parse(_cluster_policy(n)))
             for app in range(_NAMESPACES * _APPS):
                 self._inputs.set_policy(f"policy{app}", NetworkPolicy.parse(_policy(app)))
                 for number in range(app * _REPLICAS, (app + 1) * _REPLICAS):
@@ -100,7 +112,7 @@ class _Cluster:
 
     def add_pod(self, number: int, app: int) -> None:
         name = f"pod{number}"
-        addresses = tuple(("", address) for address in _addresses(number))
+        addresses = tuple(("", address) for address in next(self._addresses[app // _APPS]))
         port = Port(name, name, name, "", "", addresses, True, Binding("", "ovs"))
         self._cloud.ports[name] = port = replace(port, group_ids=frozenset({"pods"}))
         self.label_pod(number, app, "web")
@@ -120,7 +132,8 @@ class _Cluster:
             is_busy = False
             for queue, reconcile in zip(self._queues, self._reconcilers, strict=True):
                 while key := queue.poll():
-                    wait = None if key.startswith(WARNINGS_KEY) else reconcile(key)
+                    is_report = key.startswith((WARNINGS_KEY, CLUSTER_STATUS_KEY))
+                    wait = None if is_report else reconcile(key)
                     if wait and not wait.within:
                         queue.add(key)
                     queue.done(key)
@@ -128,8 +141,9 @@ class _Cluster:
         assert not self._state.observed.diffs and not self._state.observed.unsettled
 
 
-def _addresses(number: int) -> tuple[str, str]:
-    return f"10.244.{number // 250}.{number % 250 + 2}", f"fd00:244::{number + 2:x}"
+def _addresses(namespace: int) -> Iterator[tuple[str, str]]:
+    for n in range(2, 255):
+        yield f"10.244.{namespace}.{n}", f"fd00:244:0:{namespace:x}::{n:x}"
 
 
 def _pod(number: int, app: int, tier: str) -> dict[str, Any]:
@@ -161,10 +175,44 @@ def _policy(app: int) -> dict[str, Any]:
     return {"metadata": names, "spec": spec}
 
 
+def _cluster_policy(number: int) -> dict[str, Any]:
+    """Each of the 10 teams has four policies, and 10 more are for all pods."""
+
+    def team(offset: int) -> dict[str, Any]:
+        return {"namespaces": {"matchLabels": {"team": str((number + offset) % 10)}}}
+
+    def app(offset: int) -> dict[str, Any]:
+        return {
+            "pods": {"podSelector": {"matchLabels": {"app": f"app{(number + offset) % _APPS}"}}}
+        }
+
+    port = {"protocols": [{"tcp": {"destinationPort": {"number": 7000 + number}}}]}
+    network = {"networks": [f"192.0.2.{number}/32"]}
+    rules: list[dict[str, Any]] = [
+        {"ingress": [{"action": "Pass", "from": [team(0)]}]},
+        {"ingress": [{"action": "Deny", "from": [team(1), team(2)]}]},
+        {"egress": [{"action": "Deny", "to": [app(0)], **port}]},
+        {"ingress": [{"action": "Deny", "from": [app(1)]}], "tier": "Baseline"},
+        {
+            "subject": {"namespaces": {}},
+            "ingress": [{"action": "Accept", "from": [app(2)], **port}],
+            "egress": [{"action": "Deny", "to": [network]}],
+        },
+    ]
+    spec = {"tier": "Admin", "priority": number, "subject": team(0)} | rules[number // 10]
+    return {"metadata": {"name": f"c{number}", "uid": f"c{number}"}, "spec": spec}
+
+
 def main() -> None:
+    for cluster_policies in (0, 50):
+        _measure(cluster_policies)
+
+
+def _measure(cluster_policies: int) -> None:
     cluster, chance, began = _Cluster(), random.Random(0), time.process_time()
-    cluster.build()
-    print(f"500 policies on 5,000 pods, from nothing: {time.process_time() - began:.1f} s CPU")
+    cluster.build(cluster_policies)
+    title = f"500 policies and {cluster_policies} cluster-wide ones on 5,000 pods, from nothing"
+    print(f"{title}: {time.process_time() - began:.1f} s CPU")
     gc.collect()
     first = _NAMESPACES * _APPS * _REPLICAS
     apps = {first + n: chance.randrange(_NAMESPACES * _APPS) for n in range(_EVENTS)}
