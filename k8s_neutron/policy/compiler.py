@@ -10,8 +10,8 @@ from k8s_neutron.policy.admission import Admission
 from k8s_neutron.policy.blocks import BlockResolver
 from k8s_neutron.policy.cluster.address_space import BESIDE_PODS, AddressSpace
 from k8s_neutron.policy.cluster.groups import ClusterGroups
+from k8s_neutron.policy.cluster.remainders import REMAINDER_KEY
 from k8s_neutron.policy.cluster.subjects import Subjects
-from k8s_neutron.policy.cluster.subtraction import REMAINDER_KEY
 from k8s_neutron.policy.cluster.subtractions import Subtractions
 from k8s_neutron.policy.desired_state import Changes, DesiredState
 from k8s_neutron.policy.limits import Limits
@@ -46,7 +46,7 @@ class Compiler:
         self._nodes: dict[str, NodeFacts] = {}
         self.subjects = Subjects(self.peers.index)
         self.address_space = AddressSpace(self.peers, self._nodes)
-        self._subtractions = Subtractions(self.peers, self.address_space)
+        self._subtractions = Subtractions(self.peers, self.address_space, self.desired)
         self.cluster_groups = ClusterGroups(self.desired, self._subtractions)
         self._selected = SelectedPods(self.peers.index, self.subjects)
         self.admission = Admission(self._selected, self.peers, self.desired, self._subtractions)
@@ -103,7 +103,7 @@ class Compiler:
     def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
         if labels != self.peers.index.namespace_labels.get(name):
             self.peers.set_namespace(name, labels)
-            self.address_space.is_stale = True
+            self.address_space.review_namespace(name)
             self._select(self.subjects.review(self.peers.index.namespace_of.to(name)))
 
     def set_project(self, namespace: str, project: str) -> None:
@@ -176,21 +176,21 @@ class Compiler:
 
         # These are the UIDs of policies, and the keys of groups from which denials are subtracted.
         stale = self._stale_policies | self._take_peer_changes()
-        stale |= self._subtractions.take_stale_keys()
         pods, self._stale_policies, self._stale_pods = self._stale_pods, set(), set()
         if self._are_blocks_stale:
             self._are_blocks_stale = False
             resolver = BlockResolver(self.network, list(self._nodes.values()))
             stale |= self.admission.set_resolver(resolver)
             stale |= self._subtractions.set_resolver(resolver, self.network)
+        stale |= self._subtractions.take_stale_keys()
         self.admission.compile(stale.union(*map(self.policy_of.of, stale)))
         self._attach_all(pods)
         self.cluster_groups.compile(stale)
-        # Compiling may have asked for peers, and for VMs whose addresses were known already.
-        self.peers.take_changes()
+        self.peers.take_changes()  # These are only the first answers to what compiling has asked.
+        self.address_space.announce_needs()
         self._update_membership_groups()
-        changes = self.desired.take_changes()
-        return changes | self.settle() if self.address_space.is_stale else changes
+        # The addresses of the VMs that are needed now may have been known already.
+        return self.settle() if self.address_space.is_stale else self.desired.take_changes()
 
     def _select(self, identities: Iterable[str]) -> None:
         """Match these pods with the NetworkPolicies, after the ClusterNetworkPolicies."""

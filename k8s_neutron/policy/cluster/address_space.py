@@ -48,7 +48,10 @@ class AddressSpace:
         self._ranges = PodRanges()
         self._subnets: dict[str, tuple[str, ...]] = {}  # By namespace.
         self._strays: dict[str, list[str]] = {}  # By pod, its addresses outside all those ranges.
+        self._stale_needs: set[str] = set()
+        # These two are made when they are needed.
         self._all_subnets: Ranges | None = None
+        self._of_no_pod: Ranges | None = None
 
     @property
     def shared(self) -> Ranges:
@@ -63,7 +66,8 @@ class AddressSpace:
 
     def set_ranges(self, ranges: PodRanges) -> None:
         if ranges != self._ranges:
-            self._ranges, self.is_stale = ranges, True
+            self._ranges = ranges
+            self._invalidate(BESIDE_PODS)
             self.review_pods(self._peers.addresses.lefts())
 
     @property
@@ -75,15 +79,19 @@ class AddressSpace:
         return self._needs.of(key)
 
     def set_needs(self, key: str, needs: Iterable[str]) -> None:
-        before = set(self.needs)
         self._needs.put(key, needs)
-        if before != self.needs:
-            self._vms = {need: each for need, each in self._vms.items() if need in self.needs}
+
+    def announce_needs(self) -> None:
+        """Call this once all groups are compiled, since one may take over another's need."""
+        if self._vms.keys() != self.needs:
+            self._vms = {need: self._vms.get(need, frozenset()) for need in self.needs}
+            self._of_no_pod = None
             self.on_other_needs()
 
     def set_vms(self, need: str, addresses: AbstractSet[str]) -> None:
-        self.is_stale |= self._vms.get(need, frozenset()) != addresses
-        self._vms[need] = addresses
+        if need in self._vms and self._vms[need] != addresses:
+            self._vms[need] = addresses
+            self._review_vms(need)
 
     def vms(self, need: str) -> list[str]:
         """Return the addresses, without those that pods have got since the last answer."""
@@ -110,8 +118,11 @@ class AddressSpace:
         for identity in identities if self._is_in_use else ():
             addresses = self._peers.addresses.of(identity)
             strays = sorted(each for each in addresses if not self._is_for_pods(each))
-            self.is_stale |= self._strays.pop(identity, []) != strays
-            self.is_stale |= any(not vms.isdisjoint(addresses) for vms in self._vms.values())
+            if self._strays.pop(identity, []) != strays:
+                self._invalidate(BESIDE_PODS)
+            for need, vms in self._vms.items():
+                if not vms.isdisjoint(addresses):
+                    self._review_vms(need)
             if strays:
                 self._strays[identity] = strays
 
@@ -125,9 +136,21 @@ class AddressSpace:
             for cidr in cidrs
         )
         own = Ranges.union([self._ranges.pools, self._own_subnets()]).without(harmless)
-        of_nodes = (each for node in self._nodes.values() for each in node.all_addresses)
-        no_pods = Ranges.of([*self.vms(BESIDE_PODS), *of_nodes])
-        return ranges.without(Ranges.union([own, self.shared]).without(no_pods))
+        if self._of_no_pod is None:
+            of_nodes = (each for node in self._nodes.values() for each in node.all_addresses)
+            self._of_no_pod = Ranges.of([*self.vms(BESIDE_PODS), *of_nodes])
+        return ranges.without(Ranges.union([own, self.shared]).without(self._of_no_pod))
+
+    def review_namespace(self, name: str) -> None:
+        self.is_stale |= name in self._subnets
+
+    def review_nodes(self) -> None:
+        self._of_no_pod, self.is_stale = None, True
+
+    def take_stale_keys(self) -> set[str]:
+        """Return the groups that a change concerns by more than their remainders."""
+        needs, self._stale_needs, self.is_stale = self._stale_needs, set(), False
+        return set[str]().union(*map(self._needs.to, needs))
 
     def blocks_of_nodes(self, selectors: Sequence[Selector]) -> tuple[Block, ...]:
         return tuple(
@@ -141,6 +164,16 @@ class AddressSpace:
         """Return the forwarding addresses of the nodes whose InternalIP is in these ranges."""
         nodes = (n for n in self._nodes.values() if any(map(ranges.has, n.internal_addresses)))
         return Ranges.of(address for node in nodes for address in node.forwarding_addresses)
+
+    def _review_vms(self, need: str) -> None:
+        if need == BESIDE_PODS:
+            self._of_no_pod, self.is_stale = None, True
+        else:
+            self._invalidate(need)
+
+    def _invalidate(self, need: str) -> None:
+        self._stale_needs.add(need)
+        self.is_stale = True
 
     def _own_subnets(self) -> Ranges:
         if self._all_subnets is None:

@@ -2,9 +2,10 @@
 
 import heapq
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 from k8s_neutron.kube.cluster_policy import ClusterRule
-from k8s_neutron.kube.network_policy import EGRESS, Block, PodPeer, Ports
+from k8s_neutron.kube.network_policy import EGRESS, PodPeer, Ports
 from k8s_neutron.policy.blocks import BlockResolver
 from k8s_neutron.policy.cluster.address_space import AddressSpace
 from k8s_neutron.policy.cluster.packets import Packets
@@ -16,23 +17,41 @@ from k8s_neutron.policy.queries import PodCondition, Query
 from k8s_neutron.policy.ranges import EVERYWHERE, Ranges
 
 
-class RulePackets:
-    """Resolves named ports, nodes and networks for the compilation of one group."""
+class BlockPackets:
+    """Resolves nodes and networks for one state of the nodes. Many groups have the same rules."""
 
-    def __init__(
-        self, ask: Callable[[Query], PeerMatch], resolver: BlockResolver, space: AddressSpace
-    ) -> None:
-        self.uses_address_space = False
-        self.lacks_numbers = False  # A named egress port has too many numbers.
-        self._ask = ask
+    def __init__(self, resolver: BlockResolver, space: AddressSpace) -> None:
         self._resolver = resolver
         self._space = space
+        self.of_rule = lru_cache(maxsize=4096)(self._of_rule)
+
+    def of_grant(self, grant: Grant) -> list[Packets]:
+        parts = self._resolver.resolve(grant)
+        return [Packets(part.ports, part.ranges) for part in parts if part.ranges.spans]
+
+    def _of_rule(self, rule: ClusterRule, is_denial: bool) -> list[Packets]:
+        blocks, found = rule.networks + self._space.blocks_of_nodes(rule.nodes), []
+        for wanted in rule.ports:
+            for ports, ranges, _ in self._resolver.reach(blocks, rule.direction, wanted):
+                if is_denial:
+                    ranges = Ranges.union([ranges, self._space.higher_addresses(ranges)])
+                found.append(Packets(ports, ranges))
+        return [packets for packets in found if packets.within.spans]
+
+
+class RulePackets:
+    """Resolves rules for the compilation of one group."""
+
+    def __init__(self, ask: Callable[[Query], PeerMatch], blocks: BlockPackets) -> None:
+        self.uses_blocks = False
+        self.lacks_numbers = False  # A named egress port has too many numbers.
+        self._ask = ask
+        self._blocks = blocks
 
     def of_grant(self, grant: Grant) -> Iterator[Packets]:
         if isinstance(grant.remote, Ranges):
-            self.uses_address_space = True
-            resolved = self._resolver.resolve(grant)
-            yield from (Packets(ports, ranges) for ports, ranges, _ in resolved if ranges.spans)
+            self.uses_blocks = True
+            yield from self._blocks.of_grant(grant)
         elif isinstance(grant.remote, PeerQuery):
             yield from self._of_pods(grant.remote.peer, grant.remote.within, grant.ports, False)
         else:
@@ -40,24 +59,12 @@ class RulePackets:
 
     def of_rule(self, rule: ClusterRule, own_ports: OwnPorts, is_denial: bool) -> Iterator[Packets]:
         """Where the answer is in doubt, a rule that is to be subtracted matches more."""
-        blocks = rule.networks
-        if rule.nodes:
-            blocks += self._space.blocks_of_nodes(rule.nodes)
         for ports in _numbered(rule, own_ports, is_denial):
             for peer in rule.pods:
                 yield from self._of_pods(peer, EVERYWHERE, ports, is_denial)
-            if rule.nodes or rule.networks:
-                yield from self._of_blocks(blocks, rule.direction, ports, is_denial)
-
-    def _of_blocks(
-        self, blocks: tuple[Block, ...], direction: str, ports: Ports, is_denial: bool
-    ) -> Iterator[Packets]:
-        self.uses_address_space = True
-        for reached_ports, ranges, _ in self._resolver.reach(blocks, direction, ports):
-            if is_denial:
-                ranges = Ranges.union([ranges, self._space.higher_addresses(ranges)])
-            if ranges.spans:
-                yield Packets(reached_ports, ranges)
+        if rule.nodes or rule.networks:
+            self.uses_blocks = True
+            yield from self._blocks.of_rule(rule, is_denial)
 
     def _of_pods(
         self, peer: PodPeer, within: Ranges, ports: Ports, is_denial: bool

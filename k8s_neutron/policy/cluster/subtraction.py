@@ -7,12 +7,13 @@ from typing import NamedTuple
 from k8s_neutron.kube.cluster_policy import ClusterRule
 from k8s_neutron.kube.network_policy import EGRESS, PodPeer
 from k8s_neutron.policy.allowances import Addresses, Allowance, OthersGroup, addresses_in
-from k8s_neutron.policy.blocks import BlockResolver, without_load_balancers
+from k8s_neutron.policy.blocks import without_load_balancers
 from k8s_neutron.policy.cluster.address_space import BESIDE_PODS, AddressSpace
 from k8s_neutron.policy.cluster.packets import EVERYTHING, Packets, split_ports
-from k8s_neutron.policy.cluster.rule_packets import RulePackets
+from k8s_neutron.policy.cluster.remainders import Remainder, Remainders
+from k8s_neutron.policy.cluster.rule_packets import BlockPackets, RulePackets
 from k8s_neutron.policy.cluster.stages import OwnPorts, Path, Stage
-from k8s_neutron.policy.model import BLOCKS_KEY, DesiredAddressGroup, NetworkFacts, digest
+from k8s_neutron.policy.model import NetworkFacts
 from k8s_neutron.policy.normalized_policy import Grant
 from k8s_neutron.policy.peers import ANY_PORT, PeerMatch, Peers
 from k8s_neutron.policy.queries import PodCondition, Query, pod_query
@@ -21,8 +22,6 @@ from k8s_neutron.policy.supporting_groups import ISOLATED_KEY
 
 # One group's compilation ends at these, since all other work waits for it.
 _MOST_STEPS, _MOST_QUERIES = 100_000, 500
-
-REMAINDER_KEY = f"{BLOCKS_KEY}remainder-"
 
 
 class _TooLarge(Exception):
@@ -40,11 +39,18 @@ class Subtraction:
     """Serves one compilation of one group, and records on what its result depends."""
 
     def __init__(
-        self, peers: Peers, resolver: BlockResolver, space: AddressSpace, network: NetworkFacts
+        self,
+        peers: Peers,
+        blocks: BlockPackets,
+        remainders: Remainders,
+        space: AddressSpace,
+        network: NetworkFacts,
     ) -> None:
         self.queries: set[Query] = set()
+        self.remainders: set[Remainder] = set()
         self.vm_needs: set[str] = set()
-        self.rule_packets = RulePackets(self._ask, resolver, space)
+        self.rule_packets = RulePackets(self._ask, blocks)
+        self._all_remainders = remainders
         self._peers = peers
         self._space = space
         self._network = network
@@ -52,15 +58,10 @@ class Subtraction:
         self._steps = 0
         self._terms: dict[int, list[_Term]] = {}
         self._denials: dict[tuple[int, OwnPorts], list[Packets]] = {}
-        self._remainders: dict[tuple[Ranges, tuple[PodCondition, ...]], list[Addresses]] = {}
 
     @property
     def is_complete(self) -> bool:
         return not (self._is_too_large or self.rule_packets.lacks_numbers)
-
-    @property
-    def uses_address_space(self) -> bool:
-        return bool(self.vm_needs) or self.rule_packets.uses_address_space
 
     def allowances(
         self, direction: str, bases: Iterable[Packets], paths: Sequence[Path]
@@ -133,6 +134,8 @@ class Subtraction:
         ranges = Ranges.union(each.within for each in denials if not each.pods)
         within = allowed.within.without(ranges)
         unless = tuple(sorted({each.pods[0] for each in denials if each.pods}, key=str))
+        if not self._families(within):
+            return []
         if allowed.pods:
             return self._pods(allowed.pods, within, unless)
         if unless:
@@ -145,23 +148,18 @@ class Subtraction:
 
     def _remainder(self, within: Ranges, unless: tuple[PodCondition, ...]) -> list[Addresses]:
         """Return all addresses in the ranges, except those of the pods that meet a condition."""
-        if (within, unless) in self._remainders:
-            return self._remainders[within, unless]
+        namespaces = tuple(sorted({condition.peer.namespaces for condition in unless}))
+        families = (FAMILIES[version] for version in self._network.families)
+        within = within.shared_with(Ranges.union(families))
+        remainder = self._all_remainders.get(within, namespaces)
+        self.remainders.add(remainder)
         self.vm_needs.add(BESIDE_PODS)
-        namespaces = sorted({condition.peer.namespaces for condition in unless})
-        rest = self._space.without_pods_of(within, namespaces)
-        families = self._families(rest)
-        cidrs = frozenset(cidr for version in families for cidr in rest.cidrs(version))
-        # The key stays as namespaces and VMs come and go, so the address group is only edited.
-        name = digest([within, namespaces])
-        members = DesiredAddressGroup(f"remainder-{name[:8]}", cidrs)
-        remotes = [Addresses(REMAINDER_KEY + name, members, families)] if cidrs else []
+        remotes = [Addresses(remainder.key, remainder.address_group, self._families(within))]
         remotes += self._pods(
             (PodCondition(PodPeer()),), within.shared_with(self._space.shared), unless
         )
         for selector in namespaces:
             remotes += self._pods((PodCondition(PodPeer(None, selector)),), within, unless)
-        self._remainders[within, unless] = remotes
         return remotes
 
     def _pods(

@@ -28,19 +28,21 @@ from k8s_neutron.handlers.network_policy.group_reconciler import GroupReconciler
 from k8s_neutron.handlers.network_policy.inputs import PolicyInputs
 from k8s_neutron.handlers.network_policy.port_groups_reconciler import PortGroupsReconciler
 from k8s_neutron.handlers.network_policy.quota_claims import QuotaClaims
-from k8s_neutron.handlers.network_policy.state import CLUSTER_STATUS_KEY, WARNINGS_KEY, PolicyState
+from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.kube.cluster_policy import ClusterPolicy
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.policy.cluster.address_space import PodRanges
+from k8s_neutron.policy.model import ADDRESS_GROUP_KEY, POD_KEY, SECURITY_GROUP_KEY
 from k8s_neutron.policy.ranges import Ranges
 from k8s_neutron.runtime.queue import WorkQueue
 
 _NAMESPACES, _APPS, _REPLICAS, _NODES = 100, 5, 10, 100
 _EVENTS = 200
-_POOLS = "10.244.0.0/16", "fd00:244::/56"
+_REQUEST_KEYS = SECURITY_GROUP_KEY, ADDRESS_GROUP_KEY, POD_KEY
+_POOLS = "10.244.0.0/14", "fd00:244::/48"
 
 
 class _Cloud:
@@ -49,6 +51,9 @@ class _Cloud:
     def __init__(self) -> None:
         self.ports: dict[str, Port] = {}
         self._ids = map(str, itertools.count())
+
+    def of(self, key: str) -> "_Cloud":
+        return self
 
     def ensure(self, kind: str, owner: str, name: str, cidrs: Collection[str]) -> NeutronGroup:
         return NeutronGroup(next(self._ids), dict.fromkeys(cidrs, ""))
@@ -94,9 +99,7 @@ class _Cluster:
                     f"n{n}", Node(f"n{n}", f"n{n}", (f"10.2.0.{n}",)), None, False
                 )
             for n in range(_NAMESPACES):
-                self.label_namespace(n, n % 10)
-                subnets = f"10.244.{n}.0/24", f"fd00:244:0:{n:x}::/64"
-                compiler.address_space.set_subnets(f"ns{n}", subnets)
+                self.add_namespace(n)
             compiler.address_space.set_ranges(PodRanges(Ranges.of(_POOLS)))
             for n in range(cluster_policies):
                 compiler.set_cluster_policy(f"c{n}", ClusterPolicy.parse(_cluster_policy(n)))
@@ -106,9 +109,12 @@ class _Cluster:
                     self.add_pod(number, app)
         self.work()
 
-    def label_namespace(self, number: int, team: int) -> None:
-        name = f"ns{number}"
-        self._inputs.set_namespace(name, Namespace(name, name, labels={"team": str(team)}))
+    def add_namespace(self, number: int) -> None:
+        name, labels = f"ns{number}", {"team": str(number % 10)}
+        self._inputs.set_namespace(name, Namespace(name, name, labels=labels))
+        with self._state.changing() as compiler:
+            subnets = f"10.{244 + number // 256}.{number % 256}.0/24", f"fd00:244:0:{number:x}::/64"
+            compiler.address_space.set_subnets(name, subnets)
 
     def add_pod(self, number: int, app: int) -> None:
         name = f"pod{number}"
@@ -132,8 +138,7 @@ class _Cluster:
             is_busy = False
             for queue, reconcile in zip(self._queues, self._reconcilers, strict=True):
                 while key := queue.poll():
-                    is_report = key.startswith((WARNINGS_KEY, CLUSTER_STATUS_KEY))
-                    wait = None if is_report else reconcile(key)
+                    wait = reconcile(key) if key.startswith(_REQUEST_KEYS) else None
                     if wait and not wait.within:
                         queue.add(key)
                     queue.done(key)
@@ -171,6 +176,8 @@ def _policy(app: int) -> dict[str, Any]:
             {"to": [internet], "ports": [{"port": 443}]},
         ],
     }
+    if app % _APPS == 0:  # These pods' ingress is left to the cluster-wide policies.
+        spec["policyTypes"] = ["Egress"]
     names = {"namespace": f"ns{app // _APPS}", "name": f"policy{app}", "uid": f"policy{app}"}
     return {"metadata": names, "spec": spec}
 
@@ -222,6 +229,7 @@ def _measure(cluster_policies: int) -> None:
             n - first, (n - first) // _REPLICAS, "db"
         ),
         "a pod departs": cluster.delete_pod,
+        "a namespace arrives": lambda n: cluster.add_namespace(n - first + _NAMESPACES),
     }
     for title, event in events.items():
         spent = []
