@@ -193,6 +193,7 @@ class ClusterPolicyTest(GridTest):
         nodes = [_internal_ip(name) for name in ("n1", "n2")]
         to_vm = f"ping -c 1 -W 2 {vm} >/dev/null && echo yes"
         self.assertEqual([True, True, True], reached())
+        self.configure("controller", ADDRESS_GROUPS)  # The holes would take 400 rules.
         second = {"nodes": {"matchLabels": {"kubernetes.io/hostname": "n2"}}}
         self.put(
             denial=admin(1, role("a"), egress=[egress("Deny", second, {"networks": [f"{vm}/32"]})])
@@ -219,7 +220,8 @@ class ClusterPolicyTest(GridTest):
         self.pod("without").ready()
         kubectl("apply", "-f", product.CLUSTER_POLICY_DEFINITION)
         kubectl("wait", "--for=condition=Established", "-f", product.CLUSTER_POLICY_DEFINITION)
-        rules = [egress("Accept", {"domainNames": ["example.org"]}), egress("Deny", role("b"))]
+        denied = {"networks": [f"{self.grid.pod(Y, 'b').addresses[0]}/32"]}
+        rules = [egress("Accept", {"domainNames": ["example.org"]}), egress("Deny", denied)]
         self.grid.cluster_policies["names"] = wanted = admin(1, named("a", role="a"), egress=rules)
         policy.put_cluster_wide("names", wanted)
         verdict = policy.cluster_wide_verdict("names")
