@@ -46,9 +46,10 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
     verbs: [list]
+  # An admission policy below limits the patch to the annotation with a policy's status.
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
-    verbs: [list, watch]
+    verbs: [list, watch, patch]
   - apiGroups: [policy.networking.k8s.io]
     resources: [clusternetworkpolicies]
     verbs: [list, watch]
@@ -312,6 +313,57 @@ metadata:
   name: k8s-neutron-bandwidth
 spec:
   policyName: k8s-neutron-bandwidth
+  validationActions: [Deny]
+---
+# A NetworkPolicy has no status, so the controller writes an annotation, and may write nothing else.
+# Others may copy or remove the annotation. They may not claim that this or a later version is in force.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: k8s-neutron-policy-status
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [networking.k8s.io]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [networkpolicies]
+  variables:
+    - name: byController
+      expression: >-
+        request.userInfo.username == "system:serviceaccount:k8s-neutron:k8s-neutron-controller"
+    - name: after
+      expression: object.metadata.?annotations.orValue({})
+    - name: before
+      expression: oldObject.metadata.?annotations.orValue({})
+    - name: status
+      expression: variables.after[?"k8s-neutron.io/status.v1"].orValue("")
+  validations:
+    - message: The controller may change only the annotation k8s-neutron.io/status.v1 of a NetworkPolicy.
+      expression: >-
+        !variables.byController || (object.spec == oldObject.spec &&
+          object.metadata.?labels.orValue({}) == oldObject.metadata.?labels.orValue({}) &&
+          object.metadata.?finalizers.orValue([]) == oldObject.metadata.?finalizers.orValue([]) &&
+          object.metadata.?ownerReferences.orValue([]) == oldObject.metadata.?ownerReferences.orValue([]) &&
+          [variables.after, variables.before].all(annotations, annotations.all(key,
+            key == "k8s-neutron.io/status.v1" || variables.after[?key] == variables.before[?key])))
+    - message: >-
+        Only the controller may say that a NetworkPolicy is in force. Leave out the annotation
+        k8s-neutron.io/status.v1.
+      expression: >-
+        variables.byController ||
+          variables.status == variables.before[?"k8s-neutron.io/status.v1"].orValue("") ||
+          !variables.status.startsWith(object.metadata.uid + "/") ||
+          !variables.status.matches("^[^/]+/[0-9]{1,18}/[0-9a-f]+ InForce:") ||
+          int(variables.status.split("/")[1]) < object.metadata.generation
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: k8s-neutron-policy-status
+spec:
+  policyName: k8s-neutron-policy-status
   validationActions: [Deny]
 ---
 # Every kubelet, and kube-proxy, may write any Event. So only a node itself may write its daemon's

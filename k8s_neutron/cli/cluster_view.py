@@ -1,13 +1,21 @@
 """Reads the cluster's objects for one command. Each kind is listed once, on first use."""
 
+import re
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from k8s_neutron.cli import kinds
-from k8s_neutron.cli.kinds import LoadBalanced, Object, ObjectKind, name_of
+from k8s_neutron.cli.kinds import LoadBalanced, Object, ObjectKind, Policy, name_of
+from k8s_neutron.cli.unreadable import Unreadable
+from k8s_neutron.cli.warning_events import SANDBOX_FAILED, WARNINGS, WarningEvent
 from k8s_neutron.kube import grant_record
 from k8s_neutron.kube.client import Json, Kube
+from k8s_neutron.kube.cluster_policy import CLUSTER_POLICIES_BY_UID, ClusterPolicy
+from k8s_neutron.kube.conditions import IN_FORCE, Readiness, readiness_of
+from k8s_neutron.kube.custom_informer import read_if_defined
 from k8s_neutron.kube.endpoints import ENDPOINT_SLICES_BY_UID, EndpointSlice
+from k8s_neutron.kube.external_ips import ExternalIpOffer, read_offer
 from k8s_neutron.kube.grant_record import GrantRecord
 from k8s_neutron.kube.informer import Kind, read_all
 from k8s_neutron.kube.namespace import Namespace
@@ -15,44 +23,21 @@ from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.node import DRIVER_LABEL, NODE_MAPS, NODES_BY_UID, Node, NodeMap
 from k8s_neutron.kube.node_access import NODE_ACCESS, NodeAccess
 from k8s_neutron.kube.pod import Pod
+from k8s_neutron.kube.policy_status import POLICY_STATUSES, PolicyStatus
 from k8s_neutron.kube.service import Service
-from k8s_neutron.runtime.outcome import NotFound
+from k8s_neutron.runtime.outcome import NotFound, UsageError
 
 T = TypeVar("T")
 ObjectT = TypeVar("ObjectT", bound=Object)
 
-SANDBOX_FAILED = "FailedCreatePodSandBox"  # kubelet reports a failed CNI ADD with this reason.
+_NAMESPACE_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _CONTROL_PLANE_LABEL = "node-role.kubernetes.io/control-plane"
 
 
-class WarningEvent(NamedTuple):
-    """A Kubernetes Event of the type Warning. Such Events sort by their time."""
-
-    time: str
-    key: str
-    object_uid: str
-    reason: str
-    message: str
-    is_from_k8s_neutron: bool
-
-    @classmethod
-    def parse(cls, raw: Json) -> "WarningEvent":
-        metadata = raw["metadata"]
-        return cls(
-            time=raw.get("lastTimestamp") or raw.get("eventTime") or "",
-            key=f"{metadata.get('namespace')}/{metadata['name']}",
-            object_uid=raw["involvedObject"].get("uid") or "",
-            reason=raw.get("reason") or "",
-            message=raw.get("message") or "",
-            is_from_k8s_neutron=(raw.get("source") or {}).get("component") == "k8s-neutron",
-        )
-
-    def __str__(self) -> str:
-        return f"{self.reason}: {self.message}"
-
-
-_WARNINGS = Kind(
-    "/api/v1/events", WarningEvent.parse, lambda event: event.key, {"fieldSelector": "type=Warning"}
+_CLUSTER_READINESS = Kind(
+    CLUSTER_POLICIES_BY_UID.path,
+    lambda raw: (raw["metadata"]["name"], readiness_of(raw)),
+    lambda found: found[0],
 )
 _NODE_METADATA = Kind(
     NODES_BY_UID.path, lambda raw: raw["metadata"], lambda metadata: metadata["uid"]
@@ -70,6 +55,29 @@ class ClusterView:
         if kind.name not in self._listed:
             self._listed[kind.name] = self._list(kind.source)
         return self._listed[kind.name]
+
+    def list_in(self, kind: Kind[T], namespace: str) -> dict[str, T]:
+        """List a kind in one namespace. The answer is not kept."""
+        return read_all(self.kube, kind.within(checked_namespace(namespace)))[0]
+
+    def hidden(self, kind: Kind[Any], namespace: str = "") -> str:
+        """Name what the user may not read of a kind, in one namespace or in all, if anything.
+
+        The operator's account reads all, and a refusal is an error.
+        """
+        return ""
+
+    def labels_of(self, namespace: str) -> Mapping[str, str] | None:
+        """Return a namespace's labels, or None if they are hidden."""
+        found = self.namespace_called.get(namespace)
+        return found.labels if found else {}
+
+    def external_ip_offer(self) -> ExternalIpOffer | None:
+        """Return the operator's offer, or None if it is hidden."""
+        return read_offer(self.kube)
+
+    def namespace_names(self) -> list[str]:
+        return sorted(self.namespace_called)
 
     @property
     def pods(self) -> dict[str, Pod]:
@@ -91,6 +99,15 @@ class ClusterView:
     def policies(self) -> dict[str, NetworkPolicy]:
         return self.all(kinds.POLICY)
 
+    @property
+    def cluster_policies(self) -> dict[str, ClusterPolicy]:
+        return self.all(kinds.CLUSTER_POLICY)
+
+    @cached_property
+    def cluster_readiness(self) -> dict[str, Readiness | None]:
+        """The verdict on each ClusterNetworkPolicy's present generation, by the policy's name."""
+        return dict(self._list(_CLUSTER_READINESS).values())
+
     @cached_property
     def pod_at(self) -> dict[str, Pod]:
         """The pods that need a port, by each of their addresses."""
@@ -107,6 +124,10 @@ class ClusterView:
     def node_access(self) -> dict[str, NodeAccess]:
         """What the controller has published for the daemons, by each Node's name."""
         return self._list(NODE_ACCESS)
+
+    @cached_property
+    def policy_statuses(self) -> dict[str, PolicyStatus]:
+        return self._list(POLICY_STATUSES)
 
     @cached_property
     def node_maps(self) -> dict[str, NodeMap]:
@@ -151,9 +172,23 @@ class ClusterView:
         policies = (policy for policy in self.policies.values() if selects(policy, pod))
         return sorted(policies, key=lambda policy: policy.name)
 
+    def lack_of_force(self, policy: Policy) -> str | None:
+        """Return why the policy's present version is not in force, as the controller says."""
+        if isinstance(policy, ClusterPolicy):
+            verdict = self.cluster_readiness.get(policy.name)
+        else:
+            status = self.policy_statuses.get(policy.uid)
+            verdict = status.readiness if status and status.version == policy.version else None
+        if verdict is None:
+            return "No controller has reported on this version."
+        return None if verdict.reason == IN_FORCE else f"{verdict.reason}: {verdict.message}"
+
     def require(self, kind: ObjectKind[ObjectT], name: str, namespace: str) -> ObjectT:
         """Return the object of this name, which may be NAMESPACE/NAME, or raise NotFound."""
         wanted = f"{namespace}/{name}" if kind.is_namespaced and "/" not in name else name
+        has_scope = kind.is_namespaced or kind is kinds.NAMESPACE
+        if hidden := self.hidden(kind.source, wanted.partition("/")[0] if has_scope else ""):
+            raise Unreadable(f"{kind.name}/{wanted[:300]}", hidden)
         by_name = {name_of(obj): obj for obj in self.all(kind).values()}
         if wanted in by_name:
             return by_name[wanted]
@@ -165,7 +200,7 @@ class ClusterView:
     @cached_property
     def _warnings(self) -> dict[str, list[WarningEvent]]:
         by_uid: dict[str, list[WarningEvent]] = {}
-        for event in sorted(self._list(_WARNINGS).values()):
+        for event in sorted(self._list(WARNINGS).values()):
             if event.is_from_k8s_neutron or event.reason == SANDBOX_FAILED:
                 by_uid.setdefault(event.object_uid, []).append(event)
         return by_uid
@@ -183,8 +218,20 @@ class ClusterView:
         return by_service
 
     def _list(self, kind: Kind[T]) -> dict[str, T]:
-        objects, _ = read_all(self.kube, kind)
+        read = read_if_defined if kind.path == CLUSTER_POLICIES_BY_UID.path else read_all
+        objects, _ = read(self.kube, kind)
         return objects
+
+
+def is_namespace_name(text: str) -> bool:
+    return bool(_NAMESPACE_NAME.fullmatch(text))
+
+
+def checked_namespace(text: str) -> str:
+    """Return the text, which is to become a part of a URL, or raise a UsageError."""
+    if not is_namespace_name(text):
+        raise UsageError(f"{text[:80]!r} is no namespace's name. Check it with kubectl get.")
+    return text
 
 
 def selects(policy: NetworkPolicy, pod: Pod) -> bool:

@@ -12,6 +12,7 @@ from k8s_neutron.cloud import mark
 from k8s_neutron.cloud.neutron import ports
 from k8s_neutron.cloud.neutron.egress_routers import EGRESS_PURPOSE
 from k8s_neutron.cloud.neutron.namespace_network_model import NAMESPACE_PURPOSE
+from k8s_neutron.kube.cluster_policy import CLUSTER_POLICIES_BY_UID, ClusterPolicy
 from k8s_neutron.kube.informer import Kind
 from k8s_neutron.kube.ingress import INGRESSES_BY_UID, Ingress
 from k8s_neutron.kube.namespace import NAMESPACES_BY_UID, Namespace
@@ -21,7 +22,8 @@ from k8s_neutron.kube.pod import PODS_BY_IDENTITY, Pod
 from k8s_neutron.kube.service import SERVICES_BY_UID, Service
 
 LoadBalanced = Service | Ingress  # An object of these kinds can have a load balancer.
-Object = Pod | NetworkPolicy | Namespace | Node | LoadBalanced
+Policy = NetworkPolicy | ClusterPolicy
+Object = Pod | Policy | Namespace | Node | LoadBalanced
 
 T = TypeVar("T", bound=Object, covariant=True)
 
@@ -49,9 +51,22 @@ NAMESPACE = ObjectKind(
 )
 POLICY = ObjectKind(
     "policy",
-    ("policies", "networkpolicy", "networkpolicies", "netpol"),
+    ("policies", "networkpolicy", "networkpolicies", "netpol", "networkpolicy.networking.k8s.io"),
     NetworkPolicy,
     POLICIES_BY_UID,
+)
+CLUSTER_POLICY = ObjectKind(
+    "clusterpolicy",
+    (
+        "clusterpolicies",
+        "clusternetworkpolicy",
+        "clusternetworkpolicies",
+        "cnp",
+        "clusternetworkpolicy.policy.networking.k8s.io",
+    ),
+    ClusterPolicy,
+    CLUSTER_POLICIES_BY_UID,
+    is_namespaced=False,
 )
 SERVICE = ObjectKind(
     "service", ("services", "svc"), Service, SERVICES_BY_UID, purposes=(mark.SERVICE, ports.KEPT)
@@ -62,7 +77,15 @@ INGRESS = ObjectKind(
 POD = ObjectKind("pod", ("pods", "po"), Pod, PODS_BY_IDENTITY)
 
 # status lists Events in this order, since an earlier kind's fault can explain a later kind's.
-KINDS: tuple[ObjectKind[Object], ...] = NODE, NAMESPACE, POLICY, SERVICE, INGRESS, POD
+KINDS: tuple[ObjectKind[Object], ...] = (
+    NODE,
+    NAMESPACE,
+    CLUSTER_POLICY,
+    POLICY,
+    SERVICE,
+    INGRESS,
+    POD,
+)
 
 _BY_WORD = {word: kind for kind in KINDS for word in (kind.name, *kind.aliases)}
 _BY_TYPE = {kind.parsed_type: kind for kind in KINDS}

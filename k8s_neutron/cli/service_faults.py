@@ -16,11 +16,6 @@ def left_out(service: Service) -> str:
     return f"The Service table is at {limit}, and leaves out {title_of(service)}"
 
 
-def not_offered(service: Service, address: str) -> str:
-    external_ip = f"The external IP {address} of {title_of(service)}"
-    return f"{external_ip} is not on offer, so pods do not translate it"
-
-
 def nothing_open(node: Node) -> str:
     cause = "That takes the node's Neutron port, and a first report of its daemon"
     return f"{title_of(node)} opens no port to pods yet. {cause}. See: k8s-neutron doctor"

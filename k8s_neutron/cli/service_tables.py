@@ -3,7 +3,11 @@
 from functools import cached_property
 
 from k8s_neutron.cli.cluster_view import ClusterView
-from k8s_neutron.kube.external_ips import ExternalIpOffer, read_offer
+from k8s_neutron.cli.kinds import title_of
+from k8s_neutron.cli.unreadable import unknown
+from k8s_neutron.kube.external_ips import OFFER_NAMESPACE, ExternalIpOffer
+from k8s_neutron.kube.node_access import NODE_ACCESS
+from k8s_neutron.kube.service import Service
 from k8s_neutron.proxy.claims import FrontendKind
 from k8s_neutron.proxy.table import ServiceTable
 
@@ -28,7 +32,25 @@ class ServiceTables:
 
     @cached_property
     def offer(self) -> ExternalIpOffer:
-        return read_offer(self._cluster.kube)
+        return self._cluster.external_ip_offer() or ExternalIpOffer()
+
+    def lack_of_offer(self, service: Service, address: str) -> str | None:
+        """Return a sentence unless pods are known to translate this external IP."""
+        external_ip = f"external IP {address} of {title_of(service)}"
+        if self.offer.includes(address):
+            return None
+        if self._cluster.external_ip_offer() is None:
+            hidden = f"the namespace {OFFER_NAMESPACE}"
+            return unknown(f"Whether pods translate the {external_ip}", hidden)
+        return f"The {external_ip} is not on offer, so pods do not translate it"
+
+    def doubt_about_zones(self, service: Service) -> str | None:
+        """Return a sentence if pods may use fewer backends than the tables here have."""
+        slices = self._cluster.slices_of(service)
+        has_hints = any(endpoint.for_zones for each in slices for endpoint in each.endpoints)
+        if has_hints and (hidden := self._cluster.hidden(NODE_ACCESS)):
+            return unknown(f"Which backends of {title_of(service)} a zone prefers", hidden)
+        return None
 
     def of(self, node: str) -> ServiceTable:
         if node not in self._tables:

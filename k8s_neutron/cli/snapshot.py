@@ -8,6 +8,7 @@ from k8s_neutron.cli.cloud_view import FLOATING_IP, NETWORK, PORT, SUBNET, Cloud
 from k8s_neutron.cli.cluster_view import ClusterView
 from k8s_neutron.cli.kinds import LoadBalanced, Object, kind_with_purpose
 from k8s_neutron.cli.service_tables import ServiceTables
+from k8s_neutron.cli.unreadable import OPENSTACK, Unreadable
 from k8s_neutron.cloud.mark import PEER_GROUP, SERVICE
 from k8s_neutron.cloud.neutron import ports, routers, topology, warm_ports
 from k8s_neutron.cloud.neutron.networks import Selection, with_subnets
@@ -18,6 +19,7 @@ from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.cloud.octavia.load_balancers import LoadBalancerCache
 from k8s_neutron.cloud.octavia.model import Children, LoadBalancer
 from k8s_neutron.config.controller import ControllerSettings
+from k8s_neutron.config.pods import PodSettings
 from k8s_neutron.config.services import PROVIDER_OPTION
 from k8s_neutron.controller.cloud_resource import LOAD_BALANCER
 from k8s_neutron.controller.hosts import Hosts
@@ -30,9 +32,8 @@ from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.project_records import ProjectRecords
-from k8s_neutron.policy.model import ADDRESS_GROUP_KEY, SECURITY_GROUP_KEY
+from k8s_neutron.policy.policy_group import policy_uid_in
 
-_UID_LENGTH = 36
 _PURPOSES_OF_PODS_AND_NODES = ports.POD, ports.EXTRA, ports.WARM, ports.NODE
 
 
@@ -41,6 +42,8 @@ class Snapshot:
 
     The cloud is opened only on first use, since the cloud may be what is down.
     """
+
+    has_cloud = True
 
     def __init__(
         self, kube: Kube, open_cloud: Callable[[], CloudView], settings: ControllerSettings
@@ -228,8 +231,7 @@ class Snapshot:
         if resource.kind == SUBNET:  # The network's mark decides.
             return self._object_of_network(resource.network_id)
         if resource.purpose == POLICY_PURPOSE:
-            key = resource.owner.removeprefix(SECURITY_GROUP_KEY).removeprefix(ADDRESS_GROUP_KEY)
-            return self.cluster.policies.get(key.removeprefix("policy-")[:_UID_LENGTH])
+            return self.cluster.policies.get(policy_uid_in(resource.owner))
         if resource.purpose == PEER_GROUP:
             return self.cluster.namespace_called.get(resource.owner.partition("/")[0])
         kind = kind_with_purpose(resource.purpose)
@@ -265,3 +267,17 @@ class Snapshot:
 
     def _router_interfaces(self, among: list[Resource]) -> list[RouterPort]:
         return routers.router_ports(self.cloud.owned, (port.raw for port in among))
+
+
+class SnapshotWithoutCloud(Snapshot):
+    """A snapshot for a user who has neither cloud credentials nor the controller's settings."""
+
+    has_cloud = False
+
+    def __init__(self, cluster: ClusterView) -> None:
+        super().__init__(cluster.kube, _refuse_cloud, ControllerSettings(PodSettings()))
+        self.cluster, self.tables = cluster, ServiceTables(cluster)
+
+
+def _refuse_cloud() -> CloudView:
+    raise Unreadable("The answer", OPENSTACK)

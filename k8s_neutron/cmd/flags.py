@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from k8s_neutron import __version__
-from k8s_neutron.cmd import drops_flags, frame, install_flags, prepare_cloud_flags
+from k8s_neutron.cmd import drops_flags, frame, install_flags, prepare_cloud_flags, question_flags
 
 SCOPES = "cloud", "cluster", "node"
 WITHOUT_CONFIG = "install-cni", "prepare-cloud", "print-file"  # These read no configuration.
 _EXIT_STATUS = """exit status: 0 for success, 1 for a failure, 2 for wrong flags, and 3 where
 the answer is no: a failed check, a wait, a blocked connection, an unknown name, a refused plan"""
+Commands = dict[str, tuple[Any, ...]]
 # Each command has a summary, and then examples with what they do.
-_COMMANDS: dict[str, tuple[Any, ...]] = {
+COMMANDS: Commands = {
     "install": (
         "set up the controller or the daemon on this host, under systemd; also after an upgrade",
         ("install controller --clouds-yaml clouds.yaml", "RBAC, bootstrap, configuration and unit"),
@@ -72,13 +73,14 @@ _COMMANDS: dict[str, tuple[Any, ...]] = {
         "map an object to its OpenStack resources, or an address or an id to its object",
         ("show pod shop/web-0", "its port, network and security groups"),
         ("show service web -n shop", "what pods translate it to, and its load balancer"),
+        ("show policy shop/web", "its rules, and the pods that each peer matches"),
         ("show node n1", "the ports that it opens to pods"),
         ("show 10.244.1.7", "who has this address; ids, MACs and tap devices work too"),
     ),
     "trace": (
         "say whether a connection passes, hop by hop, and what decides",
         ("trace pod/shop/web-0 service/shop/db:5432", "through a Service to each backend"),
-        ("trace pod/shop/web-0 db.shop.svc:5432", "the same by its DNS name"),
+        ("trace deployment/shop/web db.shop.svc:5432", "from each pod, by a DNS name"),
         ("trace pod/shop/web-0 node/n1:10250", "to a node's open port"),
         ("trace vm/legacy pod/shop/web-0", "a ping from a VM"),
         ("trace pod/shop/web-0 10.96.0.10:53 --protocol udp", "to an address"),
@@ -87,6 +89,12 @@ _COMMANDS: dict[str, tuple[Any, ...]] = {
         "on a node: print the packets that security groups drop at its pods, and why",
         ("drops pod shop/web-0", "until Ctrl-C"),
         ("drops namespace shop --seconds 60 -f json", "at all its pods here, for a script"),
+    ),
+    "wait": (
+        "wait until policies are in force as they now stand, or say why they are not",
+        ("wait policy/web -n shop", "one NetworkPolicy"),
+        ("wait policies -n shop --timeout 300", "all of a namespace"),
+        ("wait clusterpolicy/tenants", "a ClusterNetworkPolicy"),
     ),
     "topology": (
         "draw routers, networks, nodes, pods, VMs and load balancers as an SVG",
@@ -114,34 +122,16 @@ _COMMANDS: dict[str, tuple[Any, ...]] = {
 
 
 def parser() -> argparse.ArgumentParser:
-    top = argparse.ArgumentParser(
-        prog="k8s-neutron",
-        epilog=f"{_EXIT_STATUS}\n\nFor examples: k8s-neutron COMMAND --help",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
+    top = argparse.ArgumentParser(prog="k8s-neutron", allow_abbrev=False)
     top.add_argument("--version", action="version", version=__version__)
     frame.add_config_flags(top)
-    commands = top.add_subparsers(required=True, metavar="COMMAND", dest="command")
-    parsers = {}
-    for name, (summary, *examples) in _COMMANDS.items():
-        shown = "".join(f"\n  k8s-neutron {line}\n      {what}" for line, what in examples)
-        parsers[name] = commands.add_parser(
-            name,
-            help=summary,
-            description=summary,
-            epilog=f"examples:{shown}",
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-            allow_abbrev=False,
-        )
+    parsers = add_commands(top, COMMANDS)
+    for name, command in parsers.items():
         if name not in ("install", *WITHOUT_CONFIG):
-            frame.add_config_flags(parsers[name], unset=argparse.SUPPRESS)
+            frame.add_config_flags(command, unset=argparse.SUPPRESS)
         if name not in ("bootstrap", "init-controller", "install", *WITHOUT_CONFIG):
-            formats = ("svg" if name == "topology" else "table", "json")
-            text = "default: %(default)s"
-            parsers[name].add_argument(
-                "-f", "--format", choices=formats, default=formats[0], help=text
-            )
+            add_format_flag(command, "svg" if name == "topology" else "table")
+    question_flags.add_to(parsers, namespace="default")
     _add_bootstrap_flags(parsers["bootstrap"])
     _add_init_flags(parsers["init-controller"])
     prepare_cloud_flags.add_to(parsers["prepare-cloud"])
@@ -154,6 +144,32 @@ def parser() -> argparse.ArgumentParser:
     drops_flags.add_to(parsers["drops"])
     _add_change_flags(parsers)
     return top
+
+
+def add_commands(
+    top: argparse.ArgumentParser, commands: Commands
+) -> dict[str, argparse.ArgumentParser]:
+    """Add the subcommands with their help, and return their parsers by name."""
+    top.epilog = f"{_EXIT_STATUS}\n\nFor examples: {top.prog} COMMAND --help"
+    top.formatter_class = argparse.RawDescriptionHelpFormatter
+    subparsers = top.add_subparsers(required=True, metavar="COMMAND", dest="command")
+    parsers = {}
+    for name, (summary, *examples) in commands.items():
+        shown = "".join(f"\n  {top.prog} {line}\n      {what}" for line, what in examples)
+        parsers[name] = subparsers.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            epilog=f"examples:{shown}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+    return parsers
+
+
+def add_format_flag(command: argparse.ArgumentParser, usual: str) -> None:
+    text = "default: %(default)s"
+    command.add_argument("-f", "--format", choices=(usual, "json"), default=usual, help=text)
 
 
 def _add_init_flags(init: argparse.ArgumentParser) -> None:
@@ -191,20 +207,6 @@ def _add_read_only_flags(parsers: dict[str, argparse.ArgumentParser]) -> None:
     text = "any of cloud, cluster and node (default: what this host has)"
     parsers["doctor"].add_argument("scopes", nargs="*", type=_scope, metavar="SCOPE", help=text)
     parsers["print-file"].add_argument("name", nargs="?", metavar="NAME", help="such as rbac.yaml")
-    text = "a kind, such as pod, service, policy, namespace or node; or an address, a MAC or an id"
-    parsers["show"].add_argument("what", metavar="WHAT", help=text)
-    parsers["show"].add_argument("name", nargs="?", metavar="NAME", help="may be NAMESPACE/NAME")
-    trace = parsers["trace"]
-    text = "pod/NS/NAME, service/NS/NAME, node/NAME, vm/NAME or an address"
-    trace.add_argument("source", metavar="SOURCE", help=text)
-    text = "the same, ingress/NS/NAME or a Service's DNS name; with no port, a Service's or a ping"
-    trace.add_argument("destination", metavar="DESTINATION[:PORT]", help=text)
-    protocols = "tcp", "udp", "sctp", "icmp"
-    trace.add_argument("--protocol", type=str.lower, choices=protocols, help="default: the port's")
-    trace.add_argument("--family", type=int, choices=(4, 6), help="default: the first in common")
-    for name in ("show", "trace"):
-        text = "the namespace of names without one (default: default)"
-        parsers[name].add_argument("-n", "--namespace", default="default", help=text)
     text = "write to this file, and not to the standard output"
     parsers["topology"].add_argument("-o", "--output", type=Path, metavar="PATH", help=text)
 

@@ -14,7 +14,7 @@ from oslo_log import formatters
 from oslo_log import log as oslo_log
 
 from k8s_neutron import __version__
-from k8s_neutron.cli.report import printable
+from k8s_neutron.cli.report import Report, printable
 from k8s_neutron.config import loader
 from k8s_neutron.config.sections import Config
 from k8s_neutron.runtime.health import HealthServer
@@ -102,6 +102,13 @@ def serve_http(process: Process, config: Config, ports: Mapping[str, int]) -> No
         process.spawn(f"http-{port}", server.serve_forever)
 
 
+def print_report(report: Report, form: str) -> None:
+    """Print a command's answer, and exit if that is no."""
+    print(report.as_json() if form == "json" else report.as_tables(), flush=True)
+    if not report.is_good:
+        sys.exit(ANSWER_IS_NO)
+
+
 def run(name: str, command: Callable[[], object]) -> NoReturn:
     """Run the command and exit. A Problem becomes one line on stderr, and the exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -110,7 +117,9 @@ def run(name: str, command: Callable[[], object]) -> NoReturn:
         command()
     except Problem as problem:
         print(f"{name}: {printable(str(problem))}", file=sys.stderr)
-        sys.exit({UsageError: 2, NotFound: ANSWER_IS_NO}.get(type(problem), 1))
+        if isinstance(problem, NotFound):
+            sys.exit(ANSWER_IS_NO)
+        sys.exit(2 if isinstance(problem, UsageError) else 1)
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:

@@ -1,7 +1,6 @@
 """The entry point of k8s-neutron, the operator's command."""
 
 import argparse
-import sys
 from importlib import import_module
 
 from k8s_neutron.cli.report import Report
@@ -24,6 +23,4 @@ def _run(args: argparse.Namespace) -> None:
     frame.start_command_log(config)
     report: Report | None = import_module(module_name).run(config, args)
     if report is not None:
-        print(report.as_json() if args.format == "json" else report.as_tables(), flush=True)
-        if not report.is_good:
-            sys.exit(frame.ANSWER_IS_NO)
+        frame.print_report(report, args.format)

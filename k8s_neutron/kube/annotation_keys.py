@@ -16,6 +16,7 @@ PREFIX = "k8s-neutron.io/"
 ANNOTATION, LABEL = "annotation", "label"
 LOAD_BALANCER_KEY = PREFIX + "load-balancer"
 BACKEND_GROUP_KEY, BACKEND_TAG_KEY = PREFIX + "backend-group", PREFIX + "backend-tag"
+POLICY_STATUS_KEY = PREFIX + "status.v1"
 GROUP_PEER_KEYS = {"ingress": PREFIX + "ingress-from-groups", "egress": PREFIX + "egress-to-groups"}
 
 PrefixedKeys = tuple[tuple[str, str], ...]  # Each is ANNOTATION or LABEL, and the key.

@@ -107,7 +107,8 @@ class KubeClient:
     def _call(self, method: str, path: str, query: Mapping[str, str], body: Json | None) -> Json:
         with self._open(method, path, query, body, self._answer_seconds) as reply:
             answer = decode(reply.read())
-        if not isinstance(answer, dict) or "metadata" not in answer:
+        # The discovery of an API group lists resources, and has no metadata.
+        if not isinstance(answer, dict) or answer.keys().isdisjoint(("metadata", "resources")):
             raise self._not_kubernetes(reply.status)
         return answer
 

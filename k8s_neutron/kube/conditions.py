@@ -33,7 +33,19 @@ class Readiness(NamedTuple):
         }
 
 
+APPLIED = Readiness(IN_FORCE, "The policy is in force.")
+UNDER_WAY = Readiness("Pending", "Neutron has yet to take this version of the policy.")
+
+
 def ready_condition(status: Json) -> Json:
     """Return the condition, which is empty until a controller has judged the object."""
     conditions = status.get("conditions") or ()
     return next((each for each in conditions if each.get("type") == READY), {})
+
+
+def readiness_of(raw: Json) -> Readiness | None:
+    """Return the verdict on an object's present generation, or None if there is none yet."""
+    condition = ready_condition(raw.get("status") or {})
+    if not condition or condition.get("observedGeneration") != raw["metadata"].get("generation"):
+        return None
+    return Readiness(condition.get("reason", ""), condition.get("message", ""))

@@ -106,8 +106,8 @@ class Credentials(ReloadedCredentials):
     def _load(self) -> ApiEndpoint:
         client = Configuration()
         if self._kubeconfig:
-            _read_kubeconfig(self._kubeconfig, client)
-        elif authorization := _read_options(self._settings, client):
+            read_kubeconfig(self._kubeconfig, client, self.option("kubeconfig"))
+        elif authorization := read_options(self._settings, client):
             client.api_key["authorization"] = authorization
         return open_endpoint(client, self.option)
 
@@ -155,23 +155,26 @@ def _api_root(settings: KubeSettings) -> str | None:
     return None
 
 
-def _read_kubeconfig(paths: str, client: Configuration) -> None:
-    option = "[kubernetes] kubeconfig"
+def read_kubeconfig(
+    paths: str, client: Configuration, option: str, context: str | None = None
+) -> None:
+    """Configure the client from a context, by default the current one. Errors name the option."""
     if os.pathsep not in paths:
         values.readable_file(option, paths)
     try:
-        kube_config.load_kube_config(paths, client_configuration=client, persist_config=False)  # type: ignore[no-untyped-call]
+        kube_config.load_kube_config(paths, context, client, persist_config=False)  # type: ignore[no-untyped-call]
     except Exception:
         # The library's own message may quote the file, secrets included.
         fix = f"Check it with: kubectl --kubeconfig {paths} version"
-        raise BadSetting(option, f"{paths} has no usable current context. {fix}") from None
+        which = f"context {context}" if context else "current context"
+        raise BadSetting(option, f"{paths} has no usable {which}. {fix}") from None
     if client.ssl_ca_cert:
         values.authority_file(option, client.ssl_ca_cert)
     if client.cert_file:
         values.client_certificate((option, "its key"), client.cert_file, client.key_file)
 
 
-def _read_options(settings: KubeSettings, client: Configuration) -> str | None:
+def read_options(settings: KubeSettings, client: Configuration) -> str | None:
     """Configure the client from the options, and return the Authorization header."""
     root = _api_root(settings)
     if not root:
@@ -179,7 +182,7 @@ def _read_options(settings: KubeSettings, client: Configuration) -> str | None:
         raise BadSetting("[kubernetes] api_root", message)
     client.host = root
     client.verify_ssl = settings.verify
-    if settings.verify and (ca_file := settings.ca_file or _service_account_file("ca.crt")):
+    if settings.verify and (ca_file := settings.ca_file or service_account_file("ca.crt")):
         client.ssl_ca_cert = values.authority_file("[kubernetes] ssl_ca_crt_file", ca_file)
     if settings.client_certificate:
         client.cert_file, client.key_file = values.client_certificate(
@@ -189,7 +192,7 @@ def _read_options(settings: KubeSettings, client: Configuration) -> str | None:
         )
     token_file = settings.token_file
     if token_file is None:
-        token_file = _service_account_file("token")
+        token_file = service_account_file("token")
     if not token_file:
         return None
     file = Path(values.readable_file("[kubernetes] token_file", token_file))
@@ -201,5 +204,5 @@ def _read_options(settings: KubeSettings, client: Configuration) -> str | None:
     return f"Bearer {token}"
 
 
-def _service_account_file(name: str) -> str | None:
+def service_account_file(name: str) -> str | None:
     return str(_SERVICE_ACCOUNT / name) if os.access(_SERVICE_ACCOUNT / name, os.F_OK) else None

@@ -9,7 +9,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from k8s_neutron.kube.client import Json, Kube, KubeError, find
@@ -34,6 +34,11 @@ class Kind(Generic[T]):
     parse: Callable[[Json], T]
     key: Callable[[T], str]
     query: Mapping[str, str] = field(default_factory=dict)
+
+    def within(self, namespace: str) -> "Kind[T]":
+        """Return the kind for the objects of one namespace."""
+        api, _, plural = self.path.rpartition("/")
+        return replace(self, path=f"{api}/namespaces/{namespace}/{plural}")
 
 
 class Informer(Generic[T]):

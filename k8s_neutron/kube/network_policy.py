@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from ipaddress import ip_network
 from typing import NamedTuple
 
-from k8s_neutron.kube import group_peers
-from k8s_neutron.kube.annotation_keys import PrefixedKeys, find_prefixed_keys
+from k8s_neutron.kube import group_peers, policy_status
+from k8s_neutron.kube.annotation_keys import POLICY_STATUS_KEY, PrefixedKeys, find_prefixed_keys
 from k8s_neutron.kube.client import Json
 from k8s_neutron.kube.events import ObjectReference
 from k8s_neutron.kube.group_peers import GroupPeer
@@ -97,6 +97,7 @@ class NetworkPolicy:
     group_peers: tuple[GroupPeer, ...] = ()  # They become clauses only if they are on offer.
     omission: Omission | None = None
     prefixed_keys: PrefixedKeys = ()
+    version: str = ""
 
     @classmethod
     def parse(cls, raw: Json) -> "NetworkPolicy":
@@ -108,7 +109,8 @@ class NetworkPolicy:
             uid=metadata["uid"],
             directions=directions,
             created=metadata.get("creationTimestamp") or "",
-            prefixed_keys=find_prefixed_keys(metadata),
+            prefixed_keys=find_prefixed_keys(metadata, except_annotation=POLICY_STATUS_KEY),
+            version=policy_status.version_of(metadata),
         )
         items = [
             (direction, item or {})
@@ -212,4 +214,4 @@ POLICIES_BY_UID = Kind(
 
 
 def policies_in(namespace: str) -> Kind[NetworkPolicy]:
-    return replace(POLICIES_BY_UID, path=f"/apis/{_API}/namespaces/{namespace}/networkpolicies")
+    return POLICIES_BY_UID.within(namespace)

@@ -39,7 +39,7 @@ class Node:
     zone: str = ""
     kubelet_port: int = 0  # kubelet has yet to report it if it is 0.
     is_ready: bool = False
-    labels: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     @classmethod
     def parse(cls, raw: Json) -> "Node":

@@ -142,6 +142,10 @@ class Service:
         return bool(self.backend_group or self.backend_tag)
 
     @property
+    def is_headless(self) -> bool:
+        return not self.addresses and self.type != "ExternalName"
+
+    @property
     def is_proxied(self) -> bool:
         """Return True if the Service has a cluster IP that is k8s-neutron's to serve."""
         return bool(self.addresses) and self.type != "ExternalName" and not self.has_other_proxy

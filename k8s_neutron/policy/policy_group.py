@@ -32,6 +32,7 @@ from k8s_neutron.policy.ranges import Ranges
 from k8s_neutron.runtime.sharing import shared
 
 _NOT_DENIED = AdminPaths()
+_UID_LENGTH = 36
 
 
 class Variant(NamedTuple):
@@ -39,6 +40,11 @@ class Variant(NamedTuple):
 
     numbers: NamedPortNumbers
     admin_paths: AdminPaths = _NOT_DENIED
+
+
+def policy_uid_in(key: str) -> str:
+    """Return the UID in the key of a policy's group. For any other key, it is empty."""
+    return key.partition("/policy-")[2][:_UID_LENGTH]
 
 
 def group_key(normalized: NormalizedPolicy, variant: Variant) -> str:

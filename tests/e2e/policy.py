@@ -2,6 +2,7 @@
 
 from tests.e2e import lab
 from tools.labctl import kube_api
+from tools.labctl.shell import LabError
 
 CLUSTER_WIDE = "/apis/policy.networking.k8s.io/v1alpha2/clusternetworkpolicies"
 
@@ -20,8 +21,14 @@ def put_cluster_wide(name, spec):
 
 
 def _put(path, name, body):
-    if found := lab.get(f"{path}/{name}"):
-        return kube_api.call("PUT", f"{path}/{name}", found | body)["metadata"]["uid"]
+    for is_last in (False, False, True):
+        if not (found := lab.get(f"{path}/{name}")):
+            break
+        try:
+            return kube_api.call("PUT", f"{path}/{name}", found | body)["metadata"]["uid"]
+        except LabError as error:  # The controller may just have written the policy's status.
+            if is_last or ": 409 " not in str(error):
+                raise
     return lab.create(path, body | {"metadata": {"name": name}})["metadata"]["uid"]
 
 

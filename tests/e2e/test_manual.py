@@ -39,9 +39,9 @@ class ManualTest(LabTest):
             ("doctor cloud", "0 failures"),
             ("status", "Waiting: 0 objects"),
             ("show", "kube-system/kube-dns"),
-            ("trace", "policy/shop/web allows it"),
         ):
             self.assertIn(expected, self.follow("troubleshooting.md", f"k8s-neutron {words}"))
+        self.assertIn("shop/web allows it", self.follow("connections.md", "k8s-neutron trace"))
         self.follow("troubleshooting.md", "topology")
         self.assertIn("shop/client", (self.folder / "cluster.svg").read_text())
 

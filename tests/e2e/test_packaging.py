@@ -33,7 +33,7 @@ class PackagingTest(LabTest):
         shutil.rmtree(self.source)
         where = run(python, "-I", "-c", "import k8s_neutron; print(k8s_neutron.__file__)")
         self.assertTrue(where.startswith(str(self.venv)), where)
-        for name in ("k8s-neutron-controller", "k8s-neutron-daemon"):
+        for name in ("k8s-neutron-controller", "k8s-neutron-daemon", "kubectl-neutron"):
             self.assertRegex(run(self.venv / "bin" / name, "--version"), r"^\d+\.\d+")
         operator = self.venv / "bin/k8s-neutron"
         self.assertEqual(list(shipped.files()), run(operator, "print-file").split())

@@ -7,7 +7,7 @@ import unittest
 
 import yaml
 
-from k8s_neutron.cmd import flags
+from k8s_neutron.cmd import flags, kubectl
 from k8s_neutron.config import loader
 from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.config.node import NodeSettings
@@ -39,12 +39,12 @@ class ManualTest(unittest.TestCase):
         self.assertCountEqual([page.name for page in PAGES[1:]], listed)
 
     def test_every_command_line_is_understood(self):
-        parser = flags.parser()
-        (commands,) = (action.choices for action in parser._actions if action.dest == "command")
-        text = "\n".join([*blocks("sh"), *(command.epilog for command in commands.values())])
-        lines = re.findall(r"(?:^ *|bin/|-- )k8s-neutron ([^>\n]*)", text, re.MULTILINE)
-        used = {parser.parse_args(shlex.split(line, comments=True)).command for line in lines}
-        self.assertEqual(set(commands), used)
+        for parser in (flags.parser(), kubectl.parser()):
+            (commands,) = (action.choices for action in parser._actions if action.dest == "command")
+            text = "\n".join([*blocks("sh"), *(command.epilog for command in commands.values())])
+            lines = re.findall(rf"(?:^ *|bin/|-- ){parser.prog} ([^>\n]*)", text, re.MULTILINE)
+            used = {parser.parse_args(shlex.split(line, comments=True)).command for line in lines}
+            self.assertEqual(set(commands), used)
 
     def test_every_configuration_is_read_without_a_warning(self):
         samples.environment(self)

@@ -43,7 +43,10 @@ class PublicNamesTest(unittest.TestCase):
         self.assertEqual(set(), promised.union(top.split()) - keys_of(json.loads(text)))
 
     def test_the_handler_labels_of_the_metrics(self):
-        self.assertEqual({*HANDLERS.split(), "vm-port", "drop-log"}, set(self.harness.controllers))
+        self.assertEqual(
+            {*HANDLERS.split(), "policy-status", "vm-port", "drop-log"},
+            set(self.harness.controllers),
+        )
 
     def test_the_keys_of_status(self):
         add_labelled_pod(self.harness, "late")

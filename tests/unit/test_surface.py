@@ -11,7 +11,7 @@ from pathlib import Path
 
 from prometheus_client import REGISTRY
 
-from k8s_neutron.cmd import flags, frame
+from k8s_neutron.cmd import flags, frame, kubectl
 from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.reasons import Reason
 
@@ -57,7 +57,7 @@ def plain(name):
 
 class SurfaceTest(unittest.TestCase):
     def test_every_flag_is_in_the_reference(self):
-        parsers = flags.parser(), frame.service_parser("name", "description")
+        parsers = flags.parser(), kubectl.parser(), frame.service_parser("name", "description")
         names = {flag for parser in parsers for flag in flags_of(parser)} - {"--help"}
         self.assertEqual(set(), missing_from("reference.md", names))
 

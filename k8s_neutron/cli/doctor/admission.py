@@ -11,6 +11,7 @@ from k8s_neutron.runtime import shipped
 POLICIES = {
     "k8s-neutron-external-ips": "any Service can take the nodes' connections with externalIPs",
     "k8s-neutron-bandwidth": "a malformed bandwidth makes a pod that cannot be deleted",
+    "k8s-neutron-policy-status": "the controller's token can edit any NetworkPolicy",
     "k8s-neutron-reports": "a node can forge another node's reports",
     "k8s-neutron-namespaces": "the controller's token can change a namespace's Pod Security level",
     "k8s-neutron-endpoint-slices": "the controller's token can edit any EndpointSlice",

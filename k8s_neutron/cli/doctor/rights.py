@@ -41,6 +41,7 @@ CONTROLLER = (
     *_rights("list watch create patch delete", "endpointslices", "discovery.k8s.io"),
     *_rights("list", "servicecidrs", _NETWORKING),
     *_rights("list watch", "networkpolicies ingressclasses", _NETWORKING),
+    *_rights("patch", "networkpolicies", _NETWORKING),
     *_rights("list watch", "clusternetworkpolicies", _POLICY),
     *_rights("patch", "clusternetworkpolicies/status", _POLICY),
     *_rights("get list watch", "ingresses", _NETWORKING),

@@ -1,15 +1,15 @@
 """Names the ends of a dropped packet, and the policies that decide, from Kubernetes alone."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
+from k8s_neutron.cli.cluster_view import ClusterView
 from k8s_neutron.cli.drops.packets import DroppedPacket
 from k8s_neutron.cli.kinds import title_of
-from k8s_neutron.cli.snapshot import Snapshot
+from k8s_neutron.cli.snapshot import Snapshot, SnapshotWithoutCloud
 from k8s_neutron.cli.trace import intent
 from k8s_neutron.cli.trace.model import End
-from k8s_neutron.config.controller import ControllerSettings
-from k8s_neutron.config.pods import PodSettings
+from k8s_neutron.cli.trace.packet import Packet
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.drops_map import LoggedPort
 from k8s_neutron.kube.network_policy import EGRESS
@@ -76,8 +76,10 @@ class DropExplainer:
         return (own, peer.title, why) if is_egress else (peer.title, own, why)
 
     def _why(self, pod: Pod, peer: End, packet: DroppedPacket) -> str:
-        intended = intent.of_policies(self._snapshot, pod, packet.direction, peer, packet.traffic)
-        if intended is None:
+        intended = intent.of_policies(
+            Packet(self._snapshot, pod, packet.direction, peer, packet.traffic)
+        )
+        if intended.allows is None:
             return "no policy isolates the pod, and none of its security groups allows it"
         if intended.allows:
             return f"{intended.why}, yet it was dropped. See why with: k8s-neutron trace"
@@ -103,8 +105,4 @@ class DropExplainer:
         return End(address, address)
 
     def _new_snapshot(self) -> Snapshot:
-        return Snapshot(self._kube, _no_cloud, ControllerSettings(PodSettings()))
-
-
-def _no_cloud() -> NoReturn:
-    raise AssertionError
+        return SnapshotWithoutCloud(ClusterView(self._kube))

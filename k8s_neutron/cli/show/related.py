@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Iterator
 
-from k8s_neutron.cli import egress_ips, kept_ports
+from k8s_neutron.cli import egress_ips, kept_ports, selection
 from k8s_neutron.cli.cloud_view import FLOATING_IP, NETWORK, PORT, QOS, ROUTER, SUBNET, Resource
 from k8s_neutron.cli.cluster_view import selects
 from k8s_neutron.cli.kinds import LoadBalanced, Object, name_of
@@ -11,6 +11,7 @@ from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.mark import PEER_GROUP
 from k8s_neutron.cloud.neutron.policy_groups import ADDRESS_GROUP, GROUP
 from k8s_neutron.controller.cloud_resource import SECRET
+from k8s_neutron.kube.cluster_policy import ClusterPolicy
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.node import Node
@@ -32,6 +33,9 @@ def of_object(snapshot: Snapshot, obj: Object) -> list[Resource]:
             return _distinct(_of_namespace(snapshot, obj))
         case NetworkPolicy():
             return _distinct(_of_policy(snapshot, obj))
+        case ClusterPolicy():
+            pods, _ = selection.pods_of(snapshot.cluster, obj.pods)
+            return _distinct(map(snapshot.port_of, pods))
         case _:
             return _distinct(_of_load_balanced(snapshot, obj))
 

@@ -8,8 +8,9 @@ from k8s_neutron.cli.kinds import Object, title_of
 from k8s_neutron.cli.report import Row
 from k8s_neutron.cli.service_tables import KIND_IN_WORDS, ON_NO_NODE
 from k8s_neutron.cli.snapshot import Snapshot
-from k8s_neutron.kube.node import Node
-from k8s_neutron.kube.node_access import NodeAccess
+from k8s_neutron.cli.unreadable import unknown
+from k8s_neutron.kube.node import NODES_BY_UID, Node
+from k8s_neutron.kube.node_access import NODE_ACCESS, NodeAccess
 from k8s_neutron.kube.service import Service
 from k8s_neutron.proxy.backends import Place
 from k8s_neutron.proxy.claims import Claim, FrontendKind, node_claims, service_claims
@@ -31,6 +32,8 @@ def of_object(snapshot: Snapshot, obj: Object) -> TableRows:
 
 
 def _of_node(snapshot: Snapshot, node: Node) -> TableRows:
+    if hidden := snapshot.cluster.hidden(NODE_ACCESS):
+        return TableRows(sentences=[f"{unknown('What the node opens to pods', hidden)}."])
     access = snapshot.cluster.node_access.get(node.name) or NodeAccess(node.name)
     rows = [
         _row(claim, [node.name] if claim.kind is FrontendKind.NODE_LOCAL_DNS else [])
@@ -46,9 +49,12 @@ def _of_service(snapshot: Snapshot, service: Service) -> TableRows:
     if service.uid in table.budget.left_out:
         return TableRows(sentences=[f"{service_faults.left_out(service)}."])
     zones = {name: access.zone for name, access in cluster.node_access.items()}
-    names = sorted(node.name for node in cluster.nodes.values()) or [ON_NO_NODE]
-    nodes_with: dict[Claim, list[str]] = {}
     slices = cluster.slices_of(service)
+    names = sorted(node.name for node in cluster.nodes.values()) or [ON_NO_NODE]
+    if cluster.hidden(NODES_BY_UID):  # Only a node with an endpoint can differ from the rest.
+        with_endpoints = {endpoint.node for each in slices for endpoint in each.endpoints}
+        names = [*sorted(filter(None, with_endpoints)), "any other node"]
+    nodes_with: dict[Claim, list[str]] = {}
     for name in names:
         place = Place(name, zones.get(name, ""))
         for claim in set(service_claims(service, slices, place, tables.offer, table.way_to)):
@@ -73,8 +79,10 @@ def _doubts(snapshot: Snapshot, service: Service) -> Iterator[str]:
             if lack := service_faults.lack_of_endpoints(snapshot.cluster, service, port, family):
                 yield f"{lack}."
     for address in service.external_ips:
-        if not snapshot.tables.offer.includes(address):
-            yield f"{service_faults.not_offered(service, address)}."
+        if lack := snapshot.tables.lack_of_offer(service, address):
+            yield f"{lack}."
+    if doubt := snapshot.tables.doubt_about_zones(service):
+        yield f"{doubt}."
 
 
 def _row(claim: Claim, only_on: list[str]) -> Row:

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from k8s_neutron.cli import egress_ips
 from k8s_neutron.cli.cloud_view import NETWORK, Resource
-from k8s_neutron.cli.cluster_view import SANDBOX_FAILED, ClusterView, selects
+from k8s_neutron.cli.cluster_view import ClusterView, selects
 from k8s_neutron.cli.kinds import LoadBalanced, Object
 from k8s_neutron.cli.report import some
 from k8s_neutron.cli.service_tables import ON_NO_NODE
 from k8s_neutron.cli.snapshot import Snapshot
+from k8s_neutron.cli.warning_events import SANDBOX_FAILED
 from k8s_neutron.cloud.neutron.namespace_network_model import NAMESPACE_PURPOSE
 from k8s_neutron.cloud.neutron.policy_groups import GROUP, POLICY_PURPOSE
 from k8s_neutron.cloud.octavia.model import ACTIVE

@@ -1,13 +1,18 @@
 """Works out whether a pod can ask the cluster's DNS servers."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from k8s_neutron.cli.kinds import SERVICE, title_of
 from k8s_neutron.cli.snapshot import Snapshot
-from k8s_neutron.cli.trace import ends, service_table, walk
-from k8s_neutron.cli.trace.model import BLOCKED, PARTLY, End, Hop, TracePath, Traffic
+from k8s_neutron.cli.trace import ends, intent, service_table, walk
+from k8s_neutron.cli.trace.model import BLOCKED, PARTLY, UNKNOWN, End, Hop, TracePath, Traffic
+from k8s_neutron.cli.trace.packet import Packet
+from k8s_neutron.cli.unreadable import OPENSTACK, unknown
+from k8s_neutron.kube.network_policy import EGRESS
+from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.addresses import family_of
 from k8s_neutron.runtime.protocols import DNS_PORT
 
@@ -23,11 +28,38 @@ class DnsPath(NamedTuple):
     path: TracePath
 
 
-def paths_from(snapshot: Snapshot, sender: End) -> list[DnsPath]:
-    """Return the ways to the cluster's DNS Service and to the cache on the pod's node."""
+class Lookup(NamedTuple):
+    """The hop at which a pod fails to look a name up, if it does, and notes on its queries."""
+
+    hops: Sequence[Hop] = ()
+    notes: Sequence[str] = ()
+
+
+def look_up(snapshot: Snapshot, sender: End, name: str | None) -> Lookup:
+    """Without a name, the connection needs no DNS, and so there are only notes."""
     if sender.pod is None:
-        return []
-    senders = [replace(sender, address=address) for address in sender.pod.addresses] or [sender]
+        return Lookup()
+    if hidden := snapshot.cluster.hidden(SERVICE.source, _NAMESPACE):
+        return _at_hidden_servers(snapshot, sender.pod, name, hidden)
+    paths = _paths_from(snapshot, sender, sender.pod)
+    return Lookup(_resolving(sender, name, paths) if name else (), list(_notes(sender, paths)))
+
+
+def _at_hidden_servers(snapshot: Snapshot, pod: Pod, name: str | None, hidden: str) -> Lookup:
+    """The commonest mistake shows without the servers: no rule has their port."""
+    servers = End("the usual DNS servers", "", hidden=hidden, namespace=_NAMESPACE)
+    packet = Packet(snapshot, pod, EGRESS, servers, QUERY)
+    doubt = unknown(f"Whether {title_of(pod)} can look up names", hidden)
+    intended = intent.of_policies(packet)
+    if intended.allows is not False or intended.may_be_allowed:
+        return Lookup(notes=[f"{doubt}."] if name else ())
+    why = f"{intended.sentence}, in {_NAMESPACE}. {doubt}"
+    return Lookup([Hop("resolve", name, UNKNOWN, why, cause=why)] if name else (), [f"{why}."])
+
+
+def _paths_from(snapshot: Snapshot, sender: End, pod: Pod) -> list[DnsPath]:
+    """Return the ways to the cluster's DNS Service and to the cache on the pod's node."""
+    senders = [replace(sender, address=address) for address in pod.addresses] or [sender]
     paths = []
     for addresses in _servers(snapshot, sender):
         for server, client in itertools.product(addresses, senders):
@@ -37,14 +69,14 @@ def paths_from(snapshot: Snapshot, sender: End) -> list[DnsPath]:
     return paths
 
 
-def notes(sender: End, paths: list[DnsPath]) -> Iterator[str]:
+def _notes(sender: End, paths: list[DnsPath]) -> Iterator[str]:
     for server, path in paths:
         if path.verdict in (BLOCKED, PARTLY):
             share = "All" if path.verdict == BLOCKED else "Some"
             yield f"{share} DNS queries from {sender.title} to {server.title} fail. {path.cause}."
 
 
-def resolving(sender: End, name: str, paths: list[DnsPath]) -> list[Hop]:
+def _resolving(sender: End, name: str, paths: list[DnsPath]) -> list[Hop]:
     """Return a hop that blocks if no server can tell the sender the name's address."""
     if not paths or any(path.verdict != BLOCKED for _, path in paths):
         return []
@@ -64,6 +96,9 @@ def _servers(snapshot: Snapshot, sender: End) -> Iterator[list[End]]:
     if services:
         usual = min(services, key=lambda service: (service.name != _USUAL_NAME, service.created))
         yield ends.of_object(snapshot, usual)
-    node = service_table.translating_node(sender)
+    node, hidden = service_table.translating_node(sender), "" if snapshot.has_cloud else OPENSTACK
     if access := snapshot.cluster.node_access.get(node or ""):
-        yield [End(f"the DNS cache on node/{node}", address) for address in access.dns_addresses]
+        yield [
+            End(f"the DNS cache on node/{node}", address, hidden=hidden)
+            for address in access.dns_addresses
+        ]

@@ -5,9 +5,10 @@ from dataclasses import replace
 from ipaddress import ip_address
 
 from k8s_neutron.cli.cloud_view import FLOATING_IP, PORT, Resource
-from k8s_neutron.cli.kinds import NODE, LoadBalanced, title_of
+from k8s_neutron.cli.kinds import NODE, SERVICE, LoadBalanced, title_of
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cli.trace.model import End
+from k8s_neutron.cli.unreadable import OPENSTACK
 from k8s_neutron.cloud.neutron import ports
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
@@ -25,6 +26,8 @@ def parse_address(text: str) -> str | None:
 def of_object(snapshot: Snapshot, obj: Pod | Node | LoadBalanced) -> list[End]:
     """Return an end for each address of the object. A pod on the host's network is its node."""
     if isinstance(obj, Pod) and obj.host_network and obj.node:
+        if hidden := snapshot.cluster.hidden(NODE.source):
+            return [End(f"node/{obj.node}", "", hidden=hidden)]
         obj = snapshot.cluster.require(NODE, obj.node, "")
     if isinstance(obj, Service):
         if not obj.is_proxied:
@@ -33,25 +36,28 @@ def of_object(snapshot: Snapshot, obj: Pod | Node | LoadBalanced) -> list[End]:
         return [End(title_of(obj), address, front_of=obj) for address in obj.addresses]
     ends = [at_address(snapshot, address) for address in _addresses_of(snapshot, obj)]
     if not ends or (isinstance(obj, Pod) and not obj.needs_port):
-        raise NotFound(f"{title_of(obj)} has no address. See why with: k8s-neutron status")
+        command = "k8s-neutron status" if snapshot.has_cloud else "kubectl describe"
+        raise NotFound(f"{title_of(obj)} has no address. See why with: {command}")
     return ends
 
 
 def at_address(snapshot: Snapshot, address: str) -> End:
     cluster = snapshot.cluster
-    for floating_ip in snapshot.cloud.all(FLOATING_IP):
+    for floating_ip in snapshot.cloud.all(FLOATING_IP) if snapshot.has_cloud else ():
         if address in floating_ip.addresses:
             return _at_floating_ip(snapshot, floating_ip, address)
     for service in cluster.services.values():
         if address in service.addresses and service.is_proxied:
             return End(title_of(service), address, front_of=service)
-    if port := snapshot.port_at.get(address):
+    if snapshot.has_cloud and (port := snapshot.port_at.get(address)):
         return on_port(snapshot, port, address)
     if pod := cluster.pod_at.get(address):
         return End(title_of(pod), address, pod=pod)
+    hidden = "" if snapshot.has_cloud else OPENSTACK
     if node := cluster.node_at.get(address):
-        return End(title_of(node), address, node=node)
-    return End(address, address)
+        return End(title_of(node), address, node=node, hidden=hidden)
+    hidden = " or ".join(filter(None, (cluster.hidden(SERVICE.source), hidden)))
+    return End(address, address, hidden=hidden)
 
 
 def at_floating_ips(snapshot: Snapshot, front: End) -> list[End]:
@@ -102,11 +108,10 @@ def on_port(snapshot: Snapshot, port: Resource, address: str) -> End:
 
 
 def _addresses_of(snapshot: Snapshot, obj: Pod | Node | LoadBalanced) -> list[str]:
+    port = snapshot.port_of(obj) if snapshot.has_cloud and isinstance(obj, Pod | Node) else None
     if isinstance(obj, Pod):
-        port = snapshot.port_of(obj)
         return list(obj.addresses or (port.addresses if port else ()))
     if isinstance(obj, Node):
-        port = snapshot.port_of(obj)
         return port.node_addresses if port else list(obj.addresses)
     parsed = (parse_address(text) for text in obj.addresses)  # A status may also have host names.
     return [address for address in parsed if address]

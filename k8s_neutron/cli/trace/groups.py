@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from ipaddress import ip_address, ip_network
 
+from k8s_neutron.cli import selection
 from k8s_neutron.cli.cloud_view import CloudView, Resource
 from k8s_neutron.cli.kinds import title_of
 from k8s_neutron.cli.report import some
@@ -10,6 +11,7 @@ from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cli.trace import intent
 from k8s_neutron.cli.trace.intent import Intent
 from k8s_neutron.cli.trace.model import BLOCKED, ICMP, PASSES, UNKNOWN, End, Hop, Traffic
+from k8s_neutron.cli.trace.packet import Packet
 from k8s_neutron.cloud.neutron.policy_groups import ADDRESS_GROUP, GROUP
 from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
 from k8s_neutron.cloud.octavia.model import ACTIVE
@@ -24,7 +26,7 @@ _REPAIR = "The controller repairs that at its next resync. If not, see: k8s-neut
 
 def at_port(snapshot: Snapshot, end: End, direction: str, peer: End, traffic: Traffic) -> Hop:
     """Return the hop at an end's port."""
-    where, port, pod = f"{end.title} ({end.address})", end.port, end.pod
+    where, port, pod = end.where, end.port, end.pod
     if port is None:
         why = f"No port has {end.address}, the address of {end.title}"
         return Hop(direction, where, BLOCKED, why, f"{why}. {_REPAIR}")
@@ -35,21 +37,21 @@ def at_port(snapshot: Snapshot, end: End, direction: str, peer: End, traffic: Tr
     verdict, why = _by_port(snapshot.cloud, port, direction, peer, traffic)
     hop = Hop(direction, where, verdict, why)
     if verdict == BLOCKED:
-        packet = _describe_packet(direction, peer, traffic)
-        hop = hop._replace(cause=f"No security group of {end.title} allows {packet}")
+        words = _describe_packet(direction, peer, traffic)
+        hop = hop._replace(cause=f"No security group of {end.title} allows {words}")
     if pod is None or verdict == UNKNOWN:
         return hop
 
-    intended = intent.of_policies(snapshot, pod, direction, peer, traffic)
-    if intended and verdict == BLOCKED:
-        intended = intent.against_load_balancers(snapshot, direction, peer) or intended
-    if intended is None and verdict == BLOCKED:
-        intended = _by_configuration(snapshot, pod, direction, peer, traffic)
-    if intended is None:
+    packet = Packet(snapshot, pod, direction, peer, traffic)
+    intended = intent.of_policies(packet)
+    if verdict == BLOCKED:
+        intended = intent.against_load_balancers(packet) or intended
+    if intended.allows is None and verdict == BLOCKED:
+        intended = _by_configuration(snapshot, pod, direction, peer, traffic) or intended
+    if intended.allows is None:
         return hop
     if intended.allows == (verdict == PASSES):
-        cause = intended.why[0].upper() + intended.why[1:]
-        return hop._replace(why=f"{cause}. {why}", cause=cause)
+        return hop._replace(why=f"{intended.sentence}. {why}", cause=intended.sentence)
     deed = "lets it through" if verdict == PASSES else "blocks it"
     difference = f"For {direction} at {end.title}, {intended.why}, yet the cloud {deed}."
     return hop._replace(difference=f"{difference} {_remedy(snapshot, pod)}")
@@ -62,6 +64,9 @@ def _remedy(snapshot: Snapshot, pod: Pod) -> str:
             return f"Correct {title_of(policy)}, which allows nothing since {policy.error}."
         if cause := snapshot.policies_not_in_force.get(policy.uid):
             return f"The controller cannot put {title_of(policy)} in force. {cause}"
+    for cluster_policy, _ in selection.cluster_policies_of(snapshot.cluster, pod):
+        if lack := snapshot.cluster.lack_of_force(cluster_policy):
+            return f"{title_of(cluster_policy)} is not in force. {lack}"
     return _REPAIR
 
 

@@ -1,72 +1,76 @@
-"""Works out what the NetworkPolicies say about one packet.
+"""Works out what the policies say about one packet: Admin tier, NetworkPolicies, Baseline tier.
 
 This module does not use the policy compiler, since `trace` checks the compiler.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from ipaddress import ip_address, ip_network
 from typing import NamedTuple
 
+from k8s_neutron.cli import selection
 from k8s_neutron.cli.cluster_view import ClusterView
-from k8s_neutron.cli.kinds import title_of
+from k8s_neutron.cli.kinds import CLUSTER_POLICY, POLICY, Policy, title_of
 from k8s_neutron.cli.report import some
-from k8s_neutron.cli.snapshot import Snapshot
-from k8s_neutron.cli.trace.model import AMPHORA, End, Traffic
-from k8s_neutron.controller.group_clauses import with_group_clauses
+from k8s_neutron.cli.selection import Match, all_of
+from k8s_neutron.cli.trace.model import AMPHORA
+from k8s_neutron.cli.trace.packet import Packet
+from k8s_neutron.cli.unreadable import unknown
 from k8s_neutron.kube.annotation_keys import GROUP_PEER_KEYS
-from k8s_neutron.kube.network_policy import (
-    EGRESS,
-    INGRESS,
-    Block,
-    Clause,
-    NetworkPolicy,
-    PodPeer,
-    Ports,
-)
+from k8s_neutron.kube.cluster_policy import ACCEPT, ADMIN, BASELINE, DENY, PASS
+from k8s_neutron.kube.network_policy import EGRESS, INGRESS, NetworkPolicy
 from k8s_neutron.kube.pod import Pod
-from k8s_neutron.runtime.addresses import family_of
-from k8s_neutron.runtime.protocols import DNS_PORT
 
 
 class Intent(NamedTuple):
     """Says whether the cluster means a packet to pass a pod's port, and why."""
 
-    allows: bool
+    allows: bool | None  # None if no policy decides.
     why: str  # This clause can stand inside a sentence.
+    doubts: tuple[str, ...] = ()  # Each sentence names something hidden that may change the answer.
+    may_be_allowed: bool = False  # One of the doubts is about a rule of a NetworkPolicy.
+
+    @property
+    def sentence(self) -> str:
+        return self.why[0].upper() + self.why[1:]
 
 
-def of_policies(
-    snapshot: Snapshot, pod: Pod, direction: str, peer: End, traffic: Traffic
-) -> Intent | None:
-    """Return what the policies intend, or None if none isolates the pod in that direction."""
-    cluster = snapshot.cluster
-    policies = [policy for policy in cluster.policies_of(pod) if direction in policy.directions]
-    if not policies:
-        return None
-    if peer.pod is pod:
-        return Intent(True, "a pod may always reach itself")
-    if direction == INGRESS and _is_own_node(pod, peer):
-        return Intent(True, "a pod's own node always gets in")
-    receiver = pod if direction == INGRESS else peer.pod
-    cache = _dns_cache_addresses(snapshot, peer, traffic) if direction == EGRESS else []
-    for policy in policies:
-        clauses = (clause for clause in policy.clauses if clause.direction == direction)
-        for number, clause in enumerate(clauses):
-            has_port = any(_has_port(item, traffic, receiver) for item in clause.ports)
-            has_cache = any(_lies_in(each, block) for each in cache for block in clause.blocks)
-            if has_port and (has_cache or _has_peer(cluster, clause, peer)):
-                return Intent(True, f"{direction}[{number}] of {title_of(policy)} allows it")
-        if _allows_as_member(snapshot, policy, direction, peer, traffic):
-            return Intent(True, f"{GROUP_PEER_KEYS[direction]} of {title_of(policy)} allows it")
-    names = some([title_of(policy) for policy in policies], last_joint=" or ")
-    peer_words = f"{'from' if direction == INGRESS else 'to'} {peer.title}"
-    return Intent(False, f"no {direction} rule of {names} allows {traffic} {peer_words}")
+def of_policies(packet: Packet) -> Intent:
+    cluster, pod, direction = packet.snapshot.cluster, packet.pod, packet.direction
+    if _is_isolated(packet):
+        if packet.peer.pod is pod:
+            return Intent(True, "a pod may always reach itself")
+        if packet.is_from_own_node is True:
+            return Intent(True, "a pod's own node always gets in")
+    doubts: list[str] = []
+    if hidden := cluster.hidden(CLUSTER_POLICY.source):
+        doubts.append(unknown("Whether a cluster-wide policy decides", hidden))
+    decided = (
+        _by_tier(packet, ADMIN, doubts)
+        or _by_network_policies(packet, doubts)
+        or _by_tier(packet, BASELINE, doubts)
+    )
+    if decided is None:
+        decides = "is known to decide" if doubts else "decides"
+        decided = Intent(None, f"no policy {decides} on this {direction} of {title_of(pod)}")
+    if decided.allows is False and (from_node := packet.is_from_own_node):
+        doubts.append(unknown("Whether the sender is the pod's own node", str(from_node)))
+    return decided._replace(doubts=tuple(doubts))
 
 
-def against_load_balancers(snapshot: Snapshot, direction: str, peer: End) -> Intent | None:
-    """Return why an isolated pod shuts out this peer, if that is a load balancer's address."""
-    topology, address = snapshot.topology, ip_address(peer.address)
-    if not any(address in ip_network(subnet.cidr) for subnet in topology.services.subnets):
+def policies_at(cluster: ClusterView, pod: Pod, direction: str) -> list[Policy]:
+    """Return the policies of both kinds that may concern this direction of the pod."""
+    cluster_wide = (policy for policy, _ in selection.cluster_policies_of(cluster, pod))
+    return [
+        *_isolating(cluster, pod, direction),
+        *(each for each in cluster_wide if any(rule.direction == direction for rule in each.rules)),
+    ]
+
+
+def against_load_balancers(packet: Packet) -> Intent | None:
+    """Return why an isolated pod shuts out its peer, if that is a load balancer's address."""
+    topology, direction, peer = packet.snapshot.topology, packet.direction, packet.peer
+    address, subnets = ip_address(peer.address), topology.services.subnets
+    if not (any(address in ip_network(each.cidr) for each in subnets) and _is_isolated(packet)):
         return None
     # A policy can allow the rest of the subnet, where the addresses of Ingresses are.
     is_cluster_ip = any(address in ip_network(cidr) for cidr in topology.service_ranges)
@@ -79,83 +83,62 @@ def against_load_balancers(snapshot: Snapshot, direction: str, peer: End) -> Int
     return None
 
 
-def _allows_as_member(
-    snapshot: Snapshot, policy: NetworkPolicy, direction: str, peer: End, traffic: Traffic
-) -> bool:
-    """Return True if the peer is in a security group that the policy's annotation may name."""
-    namespace = snapshot.cluster.namespace_called.get(policy.namespace)
-    if not (policy.group_peers and peer.port and namespace):
-        return False
+def _isolating(cluster: ClusterView, pod: Pod, direction: str) -> list[NetworkPolicy]:
+    return [policy for policy in cluster.policies_of(pod) if direction in policy.directions]
+
+
+def _is_isolated(packet: Packet) -> bool:
     return any(
-        clause.direction == direction
-        and not set(clause.groups).isdisjoint(peer.port.group_ids)
-        and any(_has_port(item, traffic, None) for item in clause.ports)
-        for clause in with_group_clauses(policy, snapshot.offers_to(namespace).groups).clauses
+        isinstance(policy, NetworkPolicy)
+        or any((rule.direction, rule.action) == (packet.direction, DENY) for rule in policy.rules)
+        for policy in policies_at(packet.snapshot.cluster, packet.pod, packet.direction)
     )
 
 
-def _is_own_node(pod: Pod, peer: End) -> bool:
-    return peer.node is not None and peer.node.name == pod.node and not _is_forwarding(peer)
+def _by_tier(packet: Packet, tier: str, doubts: list[str]) -> Intent | None:
+    """Return what the tier's first matching rule says. Add the doubts about those before it."""
+    for policy, selects in selection.cluster_policies_of(packet.snapshot.cluster, packet.pod):
+        for rule in policy.rules if policy.tier == tier else ():
+            match = rule.direction == packet.direction and packet.matches_rule(rule)
+            match, name = all_of((selects, match)), f"{rule.name} of {title_of(policy)}"
+            if isinstance(match, str):
+                doubts.append(unknown(f"Whether {name} applies", match))
+            elif match and rule.action == PASS:
+                return None
+            elif match:
+                deed = "accepts it" if rule.action == ACCEPT else f"denies {_describe(packet)}"
+                return Intent(rule.action == ACCEPT, f"{name}, in the {tier} tier, {deed}")
+    return None
 
 
-def _is_forwarding(peer: End) -> bool:
-    """Return True if the peer is a node, at the address that it forwards from."""
-    return bool(peer.node and peer.port and peer.address not in peer.port.node_addresses)
+def _by_network_policies(packet: Packet, doubts: list[str]) -> Intent | None:
+    """Policies add up, so a rule that surely allows the packet ends the doubts about the others."""
+    cluster, pod, direction = packet.snapshot.cluster, packet.pod, packet.direction
+    if hidden := cluster.hidden(POLICY.source, pod.namespace):
+        doubts.append(unknown("Whether a NetworkPolicy decides", hidden))
+    if not (policies := _isolating(cluster, pod, direction)):
+        return None
+    open_rules = []
+    for policy in policies:
+        for rule, match in _matches(packet, policy):
+            name = f"{rule} of {title_of(policy)}"
+            if isinstance(match, str):
+                open_rules.append(unknown(f"Whether {name} allows it", match))
+            elif match:
+                return Intent(True, f"{name} allows it")
+    doubts += open_rules
+    names = some([title_of(policy) for policy in policies], last_joint=" or ")
+    allows = "is known to allow" if open_rules else "allows"
+    why = f"no {direction} rule of {names} {allows} {_describe(packet)}"
+    return Intent(False, why, may_be_allowed=bool(open_rules))
 
 
-def _dns_cache_addresses(snapshot: Snapshot, peer: End, traffic: Traffic) -> list[str]:
-    """Return the addresses of a node-local DNS cache that this destination stands for."""
-    is_dns = traffic in (Traffic("tcp", DNS_PORT), Traffic("udp", DNS_PORT))
-    if not (is_dns and peer.node and peer.port):
-        return []
-    # One rule names the whole subnet of the nodes' ports, unless pods are on it too.
-    is_shared = peer.port.raw["fixed_ips"][0]["subnet_id"] in snapshot.topology.ids_for_ports
-    if is_shared and not _is_forwarding(peer):
-        return []
-    return _in_family_of(peer, snapshot.settings.node_access.dns_addresses)
+def _matches(packet: Packet, policy: NetworkPolicy) -> Iterator[tuple[str, Match]]:
+    clauses = (clause for clause in policy.clauses if clause.direction == packet.direction)
+    for number, clause in enumerate(clauses):
+        yield f"{packet.direction}[{number}]", packet.matches_clause(clause)
+    yield GROUP_PEER_KEYS[packet.direction], packet.matches_groups(policy)
 
 
-def _in_family_of(peer: End, addresses: Iterable[str]) -> list[str]:
-    return [address for address in addresses if family_of(address) == family_of(peer.address)]
-
-
-def _has_port(item: Ports, traffic: Traffic, receiver: Pod | None) -> bool:
-    if not item.name:
-        return item.include(traffic.protocol, traffic.number or 0)
-    if receiver is None or item.protocol != traffic.protocol:
-        return False
-    return receiver.named_ports.get((traffic.protocol, item.name), -1) == traffic.number
-
-
-def _has_peer(cluster: ClusterView, clause: Clause, peer: End) -> bool:
-    if any(_covers(block, peer) for block in clause.blocks):
-        return True
-    if peer.pod is None:
-        return False
-    return any(_matches(cluster, selector, peer.pod) for selector in clause.peers)
-
-
-def _covers(block: Block, peer: End) -> bool:
-    """A node's Neutron port counts as the node's InternalIP too, also in an exception."""
-    node = peer.node if peer.port and not _is_forwarding(peer) else None
-    internal = _in_family_of(peer, node.addresses if node else ())
-    if any(_lies_in(address, block) for address in internal):
-        return True
-    return _lies_in(peer.address, block) and not any(_is_excepted(at, block) for at in internal)
-
-
-def _lies_in(address: str, block: Block) -> bool:
-    return ip_address(address) in ip_network(block.cidr) and not _is_excepted(address, block)
-
-
-def _is_excepted(address: str, block: Block) -> bool:
-    return any(ip_address(address) in ip_network(exception) for exception in block.exceptions)
-
-
-def _matches(cluster: ClusterView, selector: PodPeer, pod: Pod) -> bool:
-    namespace = cluster.namespace_called.get(pod.namespace)
-    return (
-        selector.namespace in (None, pod.namespace)
-        and selector.namespaces.matches(namespace.labels if namespace else {})
-        and selector.pods.matches(pod.labels)
-    )
+def _describe(packet: Packet) -> str:
+    return f"{packet.traffic} {'from' if packet.direction == INGRESS else 'to'} {packet.peer.title}"

@@ -11,6 +11,7 @@ from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.service import ServicePort
 
 PASSES, BLOCKED, PARTLY, UNKNOWN = "passes", "blocked", "partly", "unknown"
+ALLOWED = "allowed"  # Kubernetes' objects let it pass, and the cloud cannot be read.
 ICMP = "icmp"
 AMPHORA = "an amphora"  # The title of the end that stands in for one.
 
@@ -27,6 +28,14 @@ class End:
     load_balancer: Resource | None = None
     front_of: LoadBalanced | None = None  # The object whose clients connect to this address.
     floating_ip: Resource | None = None
+    hidden: str = (
+        ""  # What would tell more of this end, and may not be read. It may lack an address.
+    )
+    namespace: str = ""  # This is set for a pod that is hidden.
+
+    @property
+    def where(self) -> str:
+        return self.title if self.address in ("", self.title) else f"{self.title} ({self.address})"
 
     @property
     def is_front(self) -> bool:
@@ -74,7 +83,7 @@ class TracePath:
         verdicts = {hop.verdict for hop in self.hops}
         if self.branches:
             verdicts.add(_verdict_of_alternatives(branch.verdict for branch in self.branches))
-        for verdict in (BLOCKED, UNKNOWN, PARTLY):
+        for verdict in (BLOCKED, UNKNOWN, PARTLY, ALLOWED):
             if verdict in verdicts:
                 return verdict
         return PASSES
@@ -83,7 +92,9 @@ class TracePath:
     def cause(self) -> str:
         """What the first hop says that explains the verdict. It is empty if all hops pass."""
         wanted = UNKNOWN if self.verdict == UNKNOWN else BLOCKED
-        hops = (hop for _, hop in self.numbered() if hop.verdict == wanted)
+        hops = [hop for _, hop in self.numbered() if hop.verdict == wanted]
+        if wanted == UNKNOWN:  # A likely cause says more than a mere lack of knowledge.
+            hops.sort(key=lambda hop: not hop.cause)
         return next((hop.cause or hop.why for hop in hops), "")
 
     def numbered(self) -> list[tuple[str, Hop]]:
@@ -112,6 +123,9 @@ class TracePath:
 
 def _verdict_of_alternatives(verdicts: Iterable[str]) -> str:
     distinct = set(verdicts)
+    if ALLOWED in distinct:
+        distinct.discard(PASSES)
     if len(distinct) == 1:
         return distinct.pop()
-    return PARTLY if PARTLY in distinct or {PASSES, BLOCKED} <= distinct else UNKNOWN
+    is_split = BLOCKED in distinct and not distinct.isdisjoint((PASSES, ALLOWED))
+    return PARTLY if PARTLY in distinct or is_split else UNKNOWN

@@ -1,14 +1,29 @@
-"""Answers what the operator has asked, for each sender and each protocol."""
+"""Answers what the user has asked, for each sender and each protocol."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from k8s_neutron.cli import names
 from k8s_neutron.cli.report import Report, Row
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cli.trace import arguments, dns, ends, routes, service_table, walk
-from k8s_neutron.cli.trace.model import BLOCKED, PARTLY, PASSES, UNKNOWN, End, TracePath, Traffic
+from k8s_neutron.cli.trace.model import (
+    ALLOWED,
+    BLOCKED,
+    PARTLY,
+    PASSES,
+    UNKNOWN,
+    End,
+    TracePath,
+    Traffic,
+)
+from k8s_neutron.cli.unreadable import OPENSTACK, unknown
+from k8s_neutron.runtime.outcome import UsageError
 
+_MOST_PAIRS = 2500
 _VERDICT_IN_WORDS = {
+    ALLOWED: "is allowed by the Services and the policies",
     PASSES: "passes",
     BLOCKED: "is blocked",
     PARTLY: "passes for some connections and not for others",
@@ -18,7 +33,7 @@ _VERDICT_IN_WORDS = {
 
 @dataclass(frozen=True)
 class Question:
-    """The arguments of `trace`, as the operator has typed them."""
+    """The arguments of `trace`, as the user has typed them."""
 
     source: str
     destination: str
@@ -28,32 +43,37 @@ class Question:
 
 
 def report(snapshot: Snapshot, question: Question) -> Report:
-    snapshot.cloud.go_on_without_octavia()
+    if snapshot.has_cloud:
+        snapshot.cloud.go_on_without_octavia()
     destination, port = arguments.split_port(question.destination)
     source, _ = arguments.split_port(question.source)
-    all_senders = arguments.sources(snapshot, source, question.namespace)
+    all_senders = arguments.senders(snapshot, source, question.namespace)
     first = all_senders[0][0]
-    is_by_name = arguments.is_dns_name(destination)
-    if is_by_name:
-        home = first.pod.namespace if first.pod else question.namespace
-        receivers = ends.of_object(snapshot, arguments.service_called(snapshot, destination, home))
-    else:
-        receivers = arguments.destination(snapshot, destination, question.namespace)
-    traffics = arguments.traffics_to(snapshot, first, receivers[0], port, question.protocol)
+    is_by_name = names.is_dns_name(destination)
+    home = first.pod.namespace if first.pod else first.namespace or question.namespace
+    all_receivers = arguments.receivers(
+        snapshot, destination, home if is_by_name else question.namespace
+    )
+    if len(all_receivers) > 1 and len(all_senders) * len(all_receivers) > _MOST_PAIRS:
+        fix = "Name one pod as the source or as the destination."
+        raise UsageError(f"The two ends make over {_MOST_PAIRS:,} pairs of pods. {fix}")
+    traffics = arguments.traffics_to(snapshot, first, all_receivers[0][0], port, question.protocol)
 
     branches: dict[Traffic, list[TracePath]] = {traffic: [] for traffic in traffics}
     dns_notes: list[str] = []
     for senders in all_senders:
-        dns_paths = dns.paths_from(snapshot, senders[0])
-        resolving = dns.resolving(senders[0], destination, dns_paths) if is_by_name else []
-        dns_notes += dns.notes(senders[0], dns_paths)
-        for traffic in traffics:
+        lookup = dns.look_up(snapshot, senders[0], destination if is_by_name else None)
+        dns_notes += lookup.notes
+        for traffic, receivers in itertools.product(traffics, all_receivers):
             candidates = receivers
             if not (is_by_name or arguments.is_address(destination)):
                 candidates = [*_usual_ends(snapshot, senders[0], receivers[0], traffic), *receivers]
             sender, receiver = arguments.pair(senders, candidates, question.family)
             path = walk.follow(snapshot, sender, receiver, traffic)
-            branches[traffic].append(replace(path, hops=[*resolving, *path.hops]))
+            backend = (receiver, traffic) if len(all_receivers) > 1 else None
+            branches[traffic].append(
+                replace(path, hops=[*lookup.hops, *path.hops], backend=backend)
+            )
 
     paths = {traffic: _one_of(each) for traffic, each in branches.items()}
     whole = _one_of(list(paths.values()))
@@ -61,18 +81,24 @@ def report(snapshot: Snapshot, question: Question) -> Report:
         _sentence(f"{traffic} from {question.source} to {destination}", path)
         for traffic, path in paths.items()
     )
+    if whole.verdict == ALLOWED:
+        summary += f" {unknown('What security groups and routers do with it', OPENSTACK)}."
+    elif whole.verdict == UNKNOWN and not snapshot.has_cloud:
+        hops = (hop for _, hop in whole.numbered())
+        if not any(hop.cause or hop.verdict == BLOCKED for hop in hops):
+            summary += " Nothing that you may read blocks it."
     facts = {
         "verdict": whole.verdict,
         "protocol": traffics[0].protocol,
         "port": traffics[0].number,
         "protocols": {traffic.protocol: path.verdict for traffic, path in paths.items()},
     }
-    return Report(_sections(whole, dns_notes), summary, whole.verdict == PASSES, facts)
+    return Report(_sections(whole, dns_notes), summary, whole.verdict in (PASSES, ALLOWED), facts)
 
 
 def _usual_ends(snapshot: Snapshot, sender: End, receiver: End, traffic: Traffic) -> list[End]:
     """Return the other addresses of a Service or a node that this sender would use first."""
-    if routes.is_outside(snapshot, sender):
+    if snapshot.has_cloud and routes.is_outside(snapshot, sender):
         return ends.at_floating_ips(snapshot, receiver)
     return [
         ends.at_address(snapshot, address)

@@ -71,6 +71,8 @@ def at_sender(
     why += describe_choice([backend.port for backend in translation.backends], "backend")
     if translation.affinity and len(translation.backends) > 1:
         why += f", and stays with it for {translation.affinity.seconds} s"
+    if service and (doubt := snapshot.tables.doubt_about_zones(service)):
+        why += f". {doubt}"
     return Translated(Hop(_STEP, where, PASSES, why), translation.backends, service)
 
 
@@ -93,16 +95,17 @@ def past_table(snapshot: Snapshot, sender: End, front: End) -> list[Hop]:
         why = service_faults.left_out(service)
     else:
         why = "The pod's Service table leaves this address to the load balancer"
-    return [Hop(_STEP, f"{front.title} ({front.address})", PASSES, why)]
+    return [Hop(_STEP, front.where, PASSES, why)]
 
 
 def unoffered(snapshot: Snapshot, sender: End, address: str) -> list[str]:
     """Return a note for each Service that a pod would reach at this address, if it were offered."""
     services = snapshot.cluster.services.values() if sender.pod else ()
     return [
-        f"{service_faults.not_offered(service, address)}."
+        f"{lack}."
         for service in services
-        if address in service.external_ips and not snapshot.tables.offer.includes(address)
+        if address in service.external_ips
+        and (lack := snapshot.tables.lack_of_offer(service, address))
     ]
 
 
@@ -130,13 +133,18 @@ def _to_no_port(sender: End, receiver: End, traffic: Traffic) -> Translated | No
     if traffic in served:
         return None
     why = f"{receiver.title} does not serve {traffic}, but only {some(list(map(str, served)), 10)}"
-    return Translated(Hop(_STEP, f"{receiver.title} ({receiver.address})", BLOCKED, why))
+    return Translated(Hop(_STEP, receiver.where, BLOCKED, why))
 
 
 def _to_no_cache(snapshot: Snapshot, sender: End, receiver: End) -> Translated | None:
     """No router forwards a link-local address, so only the table leads to a DNS cache at one."""
     is_of_cache = receiver.address in snapshot.settings.node_access.dns_addresses
-    if not (sender.pod and is_of_cache and ip_address(receiver.address).is_link_local):
+    if not (
+        snapshot.has_cloud
+        and sender.pod
+        and is_of_cache
+        and ip_address(receiver.address).is_link_local
+    ):
         return None
     why = f"Pods reach only port 53 of {receiver.address}, and only if their node opens udp 53"
     return Translated(Hop(_STEP, receiver.address, BLOCKED, why))

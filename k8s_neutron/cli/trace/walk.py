@@ -6,7 +6,7 @@ from ipaddress import ip_address
 from k8s_neutron.cli import service_faults
 from k8s_neutron.cli.kinds import LoadBalanced
 from k8s_neutron.cli.snapshot import Snapshot
-from k8s_neutron.cli.trace import ends, groups, load_balancer, routes, service_table
+from k8s_neutron.cli.trace import ends, groups, load_balancer, routes, service_table, without_cloud
 from k8s_neutron.cli.trace.model import (
     AMPHORA,
     BLOCKED,
@@ -52,9 +52,11 @@ def _branch(path: TracePath, owner: LoadBalanced | None, end: End, traffic: Traf
 
 def _as_addressed(snapshot: Snapshot, sender: End, receiver: End, traffic: Traffic) -> TracePath:
     """Follow a connection whose sender translates its destination no further."""
-    if sender.address == receiver.address and not receiver.floating_ip:
+    if sender.address and sender.address == receiver.address and not receiver.floating_ip:
         why = "The connection never leaves the sender"
         return TracePath([Hop("local", sender.title, PASSES, why)])
+    if not snapshot.has_cloud:
+        return without_cloud.between(snapshot, sender, receiver, traffic)
     if receiver.is_front:
         return _to_front(snapshot, sender, ends.with_load_balancer(snapshot, receiver), traffic)
     if receiver.floating_ip:

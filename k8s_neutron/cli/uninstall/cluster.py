@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from functools import partial
 
-from k8s_neutron.cli.kinds import LoadBalanced, Object, kind_of, name_of
+from k8s_neutron.cli.kinds import POLICY, LoadBalanced, Object, kind_of, name_of
 from k8s_neutron.cli.plan import CHANGE, DELETE, PlanStep
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.handlers.pod.annotations.floating_ip import FLOATING_ADDRESS_ANNOTATION
-from k8s_neutron.kube import init_map, vm_slices
+from k8s_neutron.kube import init_map, policy_status, vm_slices
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.endpoints import ENDPOINT_SLICES_BY_UID
 from k8s_neutron.kube.informer import read_all
@@ -38,6 +38,12 @@ def plan(snapshot: Snapshot) -> Iterator[PlanStep]:
         if namespace.peer_groups:
             clear = partial(show_peer_groups, kube, namespace, "")
             yield _step(namespace, "Its peer groups are removed from its annotations", clear)
+    for uid, status in cluster.policy_statuses.items():
+        if status.text:
+            note, clear = "Its status is removed", partial(policy_status.write, kube, status, None)
+            yield PlanStep(
+                CHANGE, POLICY.name, uid, f"{status.namespace}/{status.name}", note, clear
+            )
     for pod in cluster.pods.values():
         if pod.vif_annotation:
             note = f"The pod loses its {'network' if pod.needs_port else 'VIF annotation'}"

@@ -8,7 +8,7 @@ from k8s_neutron.handlers.network_policy.failures import FailureTracker
 from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.kube.client import Json, KubeError
 from k8s_neutron.kube.cluster_policy import CLUSTER_POLICIES_BY_UID, ClusterPolicy
-from k8s_neutron.kube.conditions import IN_FORCE, READY, Readiness, ready_condition
+from k8s_neutron.kube.conditions import APPLIED, READY, UNDER_WAY, Readiness, ready_condition
 from k8s_neutron.kube.custom_informer import read_if_defined
 from k8s_neutron.kube.informer import Kind
 from k8s_neutron.policy import limits
@@ -16,10 +16,6 @@ from k8s_neutron.policy.model import POD_KEY
 from k8s_neutron.runtime.outcome import Outcome, Requeue
 from k8s_neutron.runtime.reasons import Reason
 
-PENDING = "Pending"
-
-_APPLIED = Readiness(IN_FORCE, "The policy is in force.")
-_UNDER_WAY = Readiness(PENDING, "Neutron has yet to take this version of the policy.")
 _RAW: Kind[Json] = Kind(CLUSTER_POLICIES_BY_UID.path, dict, lambda raw: raw["metadata"]["uid"])
 
 
@@ -48,7 +44,7 @@ class ClusterStatus:
             self._versions = {uid: self._version_of(policy) for uid, policy in policies.items()}
             verdicts = [(policy, self._judge(policy)) for policy in policies.values()]
         for policy, verdict in verdicts:
-            if verdict not in (_APPLIED, _UNDER_WAY):
+            if verdict not in (APPLIED, UNDER_WAY):
                 self._context.events.warn(policy.subject, verdict.reason, verdict.message)
         if due := [each for each in verdicts if each[1] != self._versions[each[0].uid].written]:
             listed, _ = read_if_defined(self._context.kube, _RAW)
@@ -57,7 +53,7 @@ class ClusterStatus:
                     self._versions[policy.uid].written = verdict
         if any(each.awaited or not each.written for each in self._versions.values()):
             return Requeue("some cluster-wide policies are not in force yet", 0.5, polls=False)
-        is_at_rest = all(verdict == _APPLIED for _, verdict in verdicts)
+        is_at_rest = all(verdict == APPLIED for _, verdict in verdicts)
         return None if is_at_rest else Requeue("a cause may end", 5, polls=False)
 
     def _version_of(self, policy: ClusterPolicy) -> _Version:
@@ -76,14 +72,14 @@ class ClusterStatus:
         awaited = self._versions[policy.uid].awaited
         awaited -= {key for key in awaited if self._is_stuck_elsewhere(key, policy)}
         if awaited:
-            return _UNDER_WAY
+            return UNDER_WAY
         if policy.not_honoured:
             return Readiness(Reason.FIELD_NOT_HONOURED, " ".join(policy.not_honoured))
         for cause in self._limits_reached(policy):
             return Readiness(
                 Reason.POLICY_TOO_LARGE, f"The pods get less than is allowed, since {cause}"
             )
-        return _APPLIED
+        return APPLIED
 
     def _is_stuck_elsewhere(self, key: str, policy: ClusterPolicy) -> bool:
         if not self._state.wait_graph.is_futile("", key):
@@ -105,7 +101,7 @@ class ClusterStatus:
         """Return False if the policy has changed meanwhile. Others' conditions stay."""
         status = raw.get("status") or {}
         before = ready_condition(status)
-        if verdict == _UNDER_WAY and before.get("observedGeneration") == policy.generation:
+        if verdict == UNDER_WAY and before.get("observedGeneration") == policy.generation:
             return True  # After a restart, the former leader's verdict stands until there is one.
         condition = verdict.condition(before, policy.generation, self._context.wall_clock())
         if condition == before:

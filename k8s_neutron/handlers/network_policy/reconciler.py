@@ -32,11 +32,13 @@ from k8s_neutron.handlers.network_policy.state import (
     WARNINGS_KEY,
     PolicyState,
 )
+from k8s_neutron.handlers.network_policy.status_writer import StatusWriter
 from k8s_neutron.kube.cluster_policy import CLUSTER_POLICIES_BY_UID
 from k8s_neutron.kube.custom_informer import CustomResourceInformer
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.network_policy import INGRESS, POLICIES_BY_UID
+from k8s_neutron.kube.policy_status import POLICY_STATUSES
 from k8s_neutron.kube.service import Service
 from k8s_neutron.runtime.controller import Reconciler
 from k8s_neutron.runtime.outcome import Outcome
@@ -61,6 +63,7 @@ class NetworkPolicyReconciler(Reconciler):
         *,
         groups_queue: WorkQueue,
         ports_queue: WorkQueue,
+        status_queue: WorkQueue,
         enqueue_pod: Callable[[str], object],
         enqueue_service: Callable[[str], object],
     ) -> None:
@@ -111,7 +114,8 @@ class NetworkPolicyReconciler(Reconciler):
         self._warnings = PolicyWarnings(
             state, events, context.unknown_keys, self._quota_share.refresh_if_old
         )
-        self._report = PolicyReport(state, failures, kube, context.pods, events)
+        self.status_writer = StatusWriter(kube, context.informer(POLICY_STATUSES), status_queue)
+        self._report = PolicyReport(state, failures, kube, context.pods, events, self.status_writer)
 
     def recover(self, is_behind_proxy: bool, services: Iterable[Service]) -> None:
         """Take all that the start has listed as one change, and follow the informers from then on.

@@ -1,4 +1,4 @@
-"""Tells pods, and k8s-neutron status, which NetworkPolicies are not fully in force."""
+"""Tells the policies, their pods and k8s-neutron status which NetworkPolicies are in force."""
 
 from collections.abc import Iterator
 from collections.abc import Set as AbstractSet
@@ -7,9 +7,12 @@ from typing import NamedTuple
 from k8s_neutron.handlers.network_policy import policy_warnings
 from k8s_neutron.handlers.network_policy.failures import FailureTracker
 from k8s_neutron.handlers.network_policy.priority import Priority, priority_of
+from k8s_neutron.handlers.network_policy.progress import PolicyProgress
 from k8s_neutron.handlers.network_policy.state import PolicyState
+from k8s_neutron.handlers.network_policy.status_writer import StatusWriter
 from k8s_neutron.kube import policy_report
 from k8s_neutron.kube.client import Kube
+from k8s_neutron.kube.conditions import APPLIED, UNDER_WAY
 from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.pod import Pod
@@ -36,6 +39,7 @@ class PolicyReport:
         kube: Kube,
         pods: Informer[Pod],
         events: EventRecorder,
+        status_writer: StatusWriter,
     ) -> None:
         self._state = state
         self._compiler = state.compiler
@@ -43,24 +47,35 @@ class PolicyReport:
         self._kube = kube
         self._pods = pods
         self._events = events
+        self._status_writer = status_writer
+        self._progress = PolicyProgress(state, failures)
         self._is_known_empty = False
 
     def reconcile(self) -> Outcome:
         stored = {} if self._is_known_empty else policy_report.read(self._kube)
         # Of several causes the last one wins, so the gravest come last.
         pod_messages: dict[str, dict[str, str]] = {}  # By reason and pod.
+        problems: dict[str, Problem] = {}
         with self._state.lock:
             # After a restart, a policy stays listed until its failure recurs or its work is done.
             entries = {uid: text for uid, text in stored.items() if self._has_work_left(uid)}
             for cause in (*self._invalid(), *self._past_a_limit(), *self._failed()):
-                reason = cause.problem.reason
-                entries |= dict.fromkeys(cause.policy_uids, f"{reason}: {cause.problem}")
-                messages = pod_messages.setdefault(reason, {})
+                problems |= dict.fromkeys(cause.policy_uids, cause.problem)
+                messages = pod_messages.setdefault(cause.problem.reason, {})
                 messages |= dict.fromkeys(cause.pods, cause.pod_message)
+            verdicts = {
+                uid: (self._compiler.policies[uid].policy.version, readiness)
+                for uid, readiness in self._progress.judge(problems).items()
+            }
+        self._status_writer.show(verdicts)
+        entries |= {uid: f"{problem.reason}: {problem}" for uid, problem in problems.items()}
         for reason, messages in pod_messages.items():
             self._warn_pods(reason, messages)
         self._store(entries, stored)
-        return Requeue("some policies are not in force", 2, polls=False) if entries else None
+        if any(readiness == UNDER_WAY for _, readiness in verdicts.values()):
+            return Requeue("some policies are not in force yet", 0.5, polls=False)
+        is_at_rest = not entries and all(each == APPLIED for _, each in verdicts.values())
+        return None if is_at_rest else Requeue("some policies are not in force", 2, polls=False)
 
     def _warn_pods(self, reason: str, messages: dict[str, str]) -> None:
         for identity, message in messages.items():
@@ -119,9 +134,4 @@ class PolicyReport:
 
     def _has_work_left(self, uid: str) -> bool:
         """Return True if Neutron lacks part of the policy's groups, or of its pods' shared ones."""
-        observed, desired = self._state.observed, self._state.desired
-        pods = self._compiler.selected_by.to(uid)
-        groups_of_pods = set[str]().union(*map(desired.attached.of, pods))
-        groups = {key for key in groups_of_pods if self._compiler.policy_of.of(key) <= {uid}}
-        keys = groups.union(*map(desired.remotes.of, groups))
-        return any(key in observed.diffs or not observed.is_usable(key) for key in keys)
+        return any(map(self._state.has_work, self._progress.groups_of(uid)))

@@ -122,7 +122,7 @@ class WordingTest(unittest.TestCase):
 
     def test_show_lists_the_kinds_for_a_word_that_is_none(self):
         with self.assertRaises(UsageError) as caught:
-            show.of_name(snapshot_of(self.harness), "deployment", "web", "default")
+            show.of_name(snapshot_of(self.harness), "cronjob", "web", "default")
         for kind in kinds.KINDS:
             self.assertIn(kind.name, str(caught.exception))
 

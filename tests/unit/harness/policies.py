@@ -2,6 +2,8 @@
 
 import uuid
 
+from k8s_neutron.kube.annotation_keys import POLICY_STATUS_KEY
+
 
 def policy_path(namespace, name):
     return f"/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies/{name}"
@@ -21,7 +23,10 @@ def put_policy(harness, name, namespace="default", annotations=None, **spec):
     path = policy_path(namespace, name)
     metadata = {"namespace": namespace, "name": name, "uid": str(uuid.uuid4())}
     metadata = harness.kube.objects.get(path, {}).get("metadata", metadata)
-    metadata = metadata | {"annotations": annotations or {}}
+    is_edit = harness.kube.objects.get(path, {}).get("spec") != spec
+    status = {k: v for k, v in metadata.get("annotations", {}).items() if k == POLICY_STATUS_KEY}
+    metadata = metadata | {"annotations": status | (annotations or {})}
+    metadata["generation"] = metadata.get("generation", 0) + is_edit
     harness.kube.put(path, {"metadata": metadata, "spec": spec})
 
 

@@ -50,7 +50,7 @@ class DnsTest(ShopTest):
     def test_other_names_are_refused(self):
         for name, words in (
             ("example.com:443", "DNS name of no Service"),
-            ("web-0.web.default.svc", "DNS name of no Service"),
+            ("web-0.web.default.svc", "must be headless"),
             ("kube-dns", "Did you mean kube-system/kube-dns"),
         ):
             self.assertRaisesRegex(NotFound, words, self.trace, name)

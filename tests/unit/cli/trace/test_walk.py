@@ -104,7 +104,7 @@ class TraceTest(unittest.TestCase):
     def test_wrong_words_are_refused_with_what_to_write(self):
         for kind, words, ends, more in (
             (NotFound, "Did you mean shop/far", ("pod/far", "pod/db"), {}),
-            (UsageError, "Write pod/NS/NAME", ("web", "pod/db"), {}),
+            (UsageError, "or KIND/NS/NAME", ("job/web", "pod/db"), {}),
             (UsageError, "1 to 65535", ("pod/web", "pod/db:70000"), {}),
             (UsageError, "1 to 65535", ("pod/web", "pod/db:٣"), {}),
             (UsageError, "no ports", ("pod/web", "pod/db:1"), {"protocol": "icmp"}),

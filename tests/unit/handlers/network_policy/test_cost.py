@@ -97,6 +97,7 @@ class PodStartTest(unittest.TestCase):
         harness.kube.page = 500
         for number in range(10):
             put_policy(harness, f"p{number}", **admitting(f"app{number}", "b"))
+        harness.run(5)  # The policies get their status.
         start_labelled_pods(harness, "app0")
         self.lists = 0
         harness.kube.before_request = self.count
