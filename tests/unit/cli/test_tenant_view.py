@@ -6,6 +6,7 @@ import unittest
 from unittest import mock
 
 from k8s_neutron.cli.unreadable import Unreadable
+from k8s_neutron.kube import credentials
 from k8s_neutron.kube.annotation_keys import GROUP_PEER_KEYS
 from k8s_neutron.kube.service import service_path
 from k8s_neutron.kube.user_credentials import UserCredentials
@@ -186,3 +187,14 @@ class UserCredentialsTest(unittest.TestCase):
                 self.assertEqual(wanted, (found.endpoint().server[-1], found.namespace))
             with self.assertRaisesRegex(BadSetting, "no usable context three"):
                 UserCredentials(None, "three")
+
+    def test_a_pod_without_a_kubeconfig_uses_its_service_account(self):
+        folder = samples.folder(self)
+        for name, text in (("token", "t"), ("namespace", "shop")):
+            (folder / name).write_text(text)
+        environment = {"HOME": str(folder), "KUBERNETES_SERVICE_HOST": "192.0.2.3"}
+        self.enterContext(mock.patch.dict(os.environ, environment, clear=True))
+        self.enterContext(mock.patch.object(credentials, "_SERVICE_ACCOUNT", folder))
+        found = UserCredentials(None, None)
+        login = found.endpoint().server, found.endpoint().authorization, found.namespace
+        self.assertEqual(("https://192.0.2.3:443", "Bearer t", "shop"), login)

@@ -63,6 +63,13 @@ class WaitTest(unittest.TestCase):
         self.harness.controllers["policy-port"] = ports
         self.assertEqual("InForce", self.wait("policy p"))
 
+    def test_a_version_is_pending_while_a_pod_that_it_selects_no_more_has_its_group(self):
+        put_policy(self.harness, "p", **admitting("a", "b"))
+        self.assertEqual("InForce", self.wait())
+        del self.harness.controllers["policy-port"]
+        put_policy(self.harness, "p", **admitting("nobody", "b"))
+        self.assertEqual("Pending", self.wait(seconds=10))
+
     def test_a_quota_is_waited_out_and_holds_up_no_other_policy(self):
         cloud = self.harness.cloud
         put_policy(self.harness, "q", **admitting("c", "b"))
