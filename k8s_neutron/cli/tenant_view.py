@@ -20,6 +20,7 @@ from k8s_neutron.kube.service import SERVICES_BY_UID
 T = TypeVar("T")
 
 _FORBIDDEN = 403
+_NAMESPACE_OF_DNS = "kube-system"
 # Both have the words for a kind, by the last part of its path.
 _NAMESPACED = {
     "pods": "pods",
@@ -42,10 +43,7 @@ class TenantView(ClusterView):
 
     def __init__(self, kube: Kube, home: str) -> None:
         super().__init__(kube)
-        self._in_view = {
-            checked_namespace(home),
-            "kube-system",
-        }  # The DNS servers are in the latter.
+        self._in_view = {checked_namespace(home), _NAMESPACE_OF_DNS}
         self._answers: dict[tuple[object, ...], dict[str, Any] | None] = {}
         self._namespaces: dict[str, list[Namespace] | None] = {}
 
