@@ -9,8 +9,8 @@ from pathlib import Path
 from tests.e2e import lab, policy
 from tests.e2e.case import LabTest, thorough
 from tests.e2e.pod import SERVE
-from tests.e2e.policy import pods, spec
-from tools.labctl import hosts, layout, openstack, seed
+from tests.e2e.policy import namespaces, pods, spec
+from tools.labctl import hosts, kube_api, layout, openstack, seed
 from tools.labctl.rest import neutron
 
 VM = "e2e-drops-vm"
@@ -144,6 +144,24 @@ class DropsTest(LabTest):
         row = drops.row_after(knock(db.run, self.shared, 22), direction="egress")
         self.assertEqual((db_title, f"vm/{VM}"), (row["source"], row["destination"]))
 
+        denial = {
+            "action": "Deny",
+            "from": [{"namespaces": {}}],
+            "protocols": [{"tcp": {"destinationPort": {"number": 9}}}],
+        }
+        subject = namespaces(**{"kubernetes.io/metadata.name": "default"}) | pods()
+        wall = {"tier": "Admin", "priority": 1, "subject": {"pods": subject}, "ingress": [denial]}
+        policy.put_cluster_wide("wall", wall)
+        self.assertEqual("InForce", policy.cluster_wide_verdict("wall")["reason"])
+        lab.eventually(
+            "the cluster-wide policy's name",
+            lambda: (
+                knock(client.run, db_ips[0], 9)()
+                or any("/wall, in the Admin tier, denies" in row["why"] for row in drops.rows)
+            ),
+        )
+        kube_api.call("DELETE", f"{policy.CLUSTER_WIDE}/wall")
+
         second = Drops(self, "pod", f"e2e/{bystander.name}")
         self.assertEqual(1, second.end(0))
         self.assertIn("shows namespace/default on n1", second.messages)
@@ -156,7 +174,10 @@ class DropsTest(LabTest):
         self.assertTrue(all(db_title in row.values() for row in drops.rows), drops.rows)
         self.assertEqual(([foreign], foreign_acls), (logs(), logging_acls()))
         self.assertIn("acl_log_meter", hosts.on("ctl", "ovn-nbctl", "meter-list"))
-        self.assertCountEqual(groups[0], db.port()["security_groups"])
+        self.assertEqual([], neutron.find("security_group", id=ours["resource_id"]))
+        lab.eventually(
+            "the pod's old groups", lambda: {*groups[0]} == {*db.port()["security_groups"]}
+        )
 
     def test_logging_ends_after_the_command_and_the_controller_have_been_killed(self):
         pod = self.pod("pod", script=SERVE, namespace="default").ready()

@@ -34,7 +34,7 @@ class DropRow(NamedTuple):
 
     def __str__(self) -> str:
         ends = (self.source, self.source_address), (self.destination, self.destination_address)
-        way = " -> ".join(title if title == at else f"{title} ({at})" for title, at in ends)
+        way = " -> ".join(End(*end).where for end in ends)
         traffic = f"{self.protocol} {self.port}" if self.port else self.protocol
         return f"{way}  {traffic}  {self.direction}: {self.why}"
 
@@ -76,11 +76,10 @@ class DropExplainer:
         return (own, peer.title, why) if is_egress else (peer.title, own, why)
 
     def _why(self, pod: Pod, peer: End, packet: DroppedPacket) -> str:
-        intended = intent.of_policies(
-            Packet(self._snapshot, pod, packet.direction, peer, packet.traffic)
-        )
+        at_pod = Packet(self._snapshot, pod, packet.direction, peer, packet.traffic)
+        intended = intent.of_policies(at_pod)
         if intended.allows is None:
-            return "no policy isolates the pod, and none of its security groups allows it"
+            return f"{intended.why}, and none of its security groups allows it"
         if intended.allows:
             return f"{intended.why}, yet it was dropped. See why with: k8s-neutron trace"
         return intended.why

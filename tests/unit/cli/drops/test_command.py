@@ -21,7 +21,7 @@ from tests.unit.harness.drops import (
     put_request,
 )
 from tests.unit.harness.pods import port_of, report_address, start_labelled_pods
-from tests.unit.harness.policies import admitting, put_policy
+from tests.unit.harness.policies import admitting, put_cluster_policy, put_policy
 
 
 def fail(*request):
@@ -54,10 +54,15 @@ class CommandTest(unittest.TestCase):
         self.assertEqual("vm/legacy", self.row(answer, "to", vm_address, self.db).source)
         outward = self.row(answer, "from", self.db, "192.0.2.1")
         self.assertEqual(("pod/default/db", "192.0.2.1"), (outward.source, outward.destination))
-        self.assertIn("no policy isolates", outward.why)
+        self.assertIn("no policy decides", outward.why)
         put_policy(harness, "guard", **admitting("db", "web"))
         harness.run(3)
         self.assertIn("allows it, yet", self.row(answer, "to", self.web, self.db).why)
+        denial = {"name": "walls", "action": "Deny", "from": [{"namespaces": {}}]}
+        put_cluster_policy(harness, "platform", ingress=[denial])
+        harness.run(3)
+        why = self.row(answer, "to", self.web, self.db).why
+        self.assertRegex(why, "walls.* of .*/platform, in the Admin tier, denies tcp 80")
 
     def test_a_drop_is_shown_by_address_while_the_api_server_is_down(self):
         answer = put_request(self.harness)
