@@ -12,7 +12,9 @@ from collections.abc import Callable
 from k8s_neutron.runtime.outcome import Requeue
 
 _SECONDS_HELD = 20  # After that, a load balancer that is stuck holds no other back.
-_IN_LINE = Requeue("Octavia is changing other load balancers", _SECONDS_HELD, polls=False)
+# Those in a long line ask less often. Their questions would fill the work queue, and an owner would
+# lose its slot before it got through that.
+_SECONDS_FOR_EACH_IN_LINE = 0.1
 
 
 class ChangeSlots:
@@ -62,4 +64,8 @@ class ChangeSlots:
             self._held_until[owner] = now + _SECONDS_HELD
             if owner != asking:
                 self._enqueue(owner)
-        return _IN_LINE if asking in self._urgent or asking in self._others else None
+        if asking not in self._urgent and asking not in self._others:
+            return None
+        seconds = (len(self._urgent) + len(self._others)) * _SECONDS_FOR_EACH_IN_LINE
+        reason = "Octavia is changing other load balancers"
+        return Requeue(reason, max(seconds, _SECONDS_HELD), polls=False)

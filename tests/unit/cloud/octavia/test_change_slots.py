@@ -2,6 +2,7 @@
 
 import unittest
 
+from k8s_neutron.cloud.octavia.change_slots import ChangeSlots
 from tests.unit.harness import Harness
 from tests.unit.harness.services import add_service, delete_service, members_of, set_endpoints
 
@@ -51,6 +52,14 @@ class ChangeSlotsTest(unittest.TestCase):
         harness.run(7)
         self.assertEqual({"10.0.0.8"}, self.members()[0])
         self.assertLess(len(harness.octavia.load_balancers), 14 + 20)
+
+    def test_a_long_line_asks_no_more_than_ten_times_a_second(self):
+        slots = ChangeSlots(4, lambda owner: None, lambda: 0)
+        owners = [str(number) for number in range(5004)]
+        for owner in owners:
+            slots.take(owner)
+        waits = [slots.await_turn(owner).within for owner in owners[4:]]
+        self.assertAlmostEqual(10, sum(1 / seconds for seconds in waits))
 
     def test_load_balancers_that_are_stuck_hold_the_others_back_only_briefly(self):
         harness = self.serve()
