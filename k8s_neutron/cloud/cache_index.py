@@ -31,6 +31,10 @@ class CacheIndex(Generic[T]):
             if key in self._keys_of(resource)
         ]
 
+    def keys(self) -> set[str]:
+        with self._lock:
+            return set(self._owners_by_key)
+
     def _update(self, owner: str) -> None:
         with self._lock:
             before = set(self._keys_by_owner.pop(owner, ()))

@@ -40,6 +40,9 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         self._owned = owned
         self.reader = NamespaceNetworkReader(owned)
         self._by_id = CacheIndex(self, lambda network: [network.id])
+        self._by_pool = CacheIndex(
+            self, lambda network: [subnet.pool_id or "" for subnet in network.subnets]
+        )
 
     def resync(self, listing: ports.PortListing) -> None:
         """List the networks and subnets, and take their router ports from the listing."""
@@ -65,7 +68,9 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
     def ranges_outside(self, pools: Iterable[SubnetPool]) -> list[str]:
         """Return the ranges of the subnets that come from none of these pools."""
         known = {pool.id for pool in pools}
-        return sorted(subnet.cidr for subnet in self.subnets() if subnet.pool_id not in known)
+        networks = (each for key in self._by_pool.keys() - known for each in self._by_pool.of(key))
+        subnets = (subnet for network in networks for subnet in network.subnets)
+        return sorted({subnet.cidr for subnet in subnets if subnet.pool_id not in known})
 
     def subnets(self) -> list[Subnet]:
         return [subnet for network in self.all() for subnet in network.subnets]
