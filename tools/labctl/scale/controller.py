@@ -49,6 +49,7 @@ def await_rest(controller: Program, timeout: float) -> float:
 
     def is_at_rest() -> bool:
         nonlocal reconciles, since
+        time.sleep(_SECONDS_OF_CALM)  # More frequent metrics would add much to the CPU time.
         metrics = _get("metrics")
         before, reconciles = reconciles, _total(metrics, "reconciles_total")
         if reconciles != before or _total(metrics, "queue_depth"):
