@@ -1,15 +1,13 @@
 """The entry point of k8s-neutron-controller."""
 
 import argparse
-import gc
 
 from k8s_neutron.cli.leader_candidate import LeaderCandidate
 from k8s_neutron.cmd import frame
+from k8s_neutron.runtime import allocation
 from k8s_neutron.runtime.process import Process
 
 _NAME = "k8s-neutron-controller"
-# With Python's default of 700, each resync's lists would make its collector walk all the caches.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def main() -> None:
@@ -20,7 +18,7 @@ def main() -> None:
 
 
 def _serve(args: argparse.Namespace) -> None:
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    allocation.tune_for_large_caches()
     config = frame.read_config(args)
     frame.start_service_log(_NAME, config, args)
     candidate, options = LeaderCandidate(config), config.options

@@ -46,12 +46,13 @@ class TranslatedAddresses:
         self._reports = reports
         self._nodes = IndexedInformer(nodes, lambda node: node.name)
         self._plugged_pods = IndexedInformer(
-            pods, lambda pod: str(pod.node) if pod.needs_port and pod.vif_annotation else ""
+            pods, lambda pod: pod.node if pod.needs_port and pod.vif_annotation else None
         )
         self._clock = clock
         self._lock = threading.Lock()
         self._known: dict[str, EndpointSlice] = {}  # By UID.
-        self._listings: Counter[tuple[str, bool]] = Counter()  # By address and names_pod.
+        # By names_pod and then by address, since a pair for each address would take more memory.
+        self._listings = {True: Counter[str](), False: Counter[str]()}
         self._drops: OrderedDict[str, _Drop] = OrderedDict()  # By address. The oldest is first.
         self._deleted = "", 0  # The UID and the version of the last deletion that the watch showed.
         # Any address may have left the slices before this controller's first list.
@@ -89,7 +90,7 @@ class TranslatedAddresses:
     def _versions_to_pass(self, address: str, seconds_gone: float) -> Iterator[float]:
         now = self._clock()
         may_be_late = seconds_gone < _SECONDS_TO_LEAVE_SLICES
-        if self._listings[address, True] or (may_be_late and self._listings[address, False]):
+        if self._listings[True][address] or (may_be_late and self._listings[False][address]):
             yield math.inf
         is_mapped = any(address in addresses for addresses in self._host_ports.values())
         seconds_unmapped = now - self._unmapped_at.get(address, -math.inf)
@@ -123,15 +124,16 @@ class TranslatedAddresses:
         before, after = _listings_of(former), _listings_of(present)
         if present:
             self._known[uid] = present
-        self._listings.update(after - before)
+        for address, names_pod in after - before:
+            self._listings[names_pod][address] += 1
         if former is None:
             return
         version = present.version if present else self._version_of_deletion(former)
-        for listing in before - after:
-            self._listings[listing] -= 1
-            if not self._listings[listing]:
-                del self._listings[listing]
-            address, _ = listing
+        for address, names_pod in before - after:
+            counts = self._listings[names_pod]
+            counts[address] -= 1
+            if not counts[address]:
+                del counts[address]
             earlier = self._drops.pop(address, _Drop(0, now))
             self._drops[address] = _Drop(max(version, earlier.version), now)
 

@@ -19,6 +19,7 @@ LONGEST_ANNOTATION = 2048
 
 _MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 _STATIC = "static-"
+_MOST_SHARED_PORTS = 16  # A tenant's huge list is not to outlive its pod.
 _OWN_NETWORK_STACK = re.compile("kata|gvisor|runsc")
 _PORT_NAME = re.compile(r"([a-z0-9][a-z0-9-]*)/([a-z0-9][a-z0-9.-]*)(?:/.*)?")
 
@@ -188,7 +189,9 @@ def _ports(spec: Json) -> tuple[ContainerPort, ...]:
 
     # kubelet maps no hostPort of a sidecar.
     of_sidecars = (port._replace(host_port=0) for port in declared_by(_sidecars(spec)))
-    return (*declared_by(spec.get("containers") or ()), *of_sidecars)
+    ports = (*declared_by(spec.get("containers") or ()), *of_sidecars)
+    is_small = len(ports) <= _MOST_SHARED_PORTS and not any(port.host_address for port in ports)
+    return shared(ports) if is_small else ports
 
 
 def _named_ports(spec: Json) -> dict[tuple[str, str], int]:

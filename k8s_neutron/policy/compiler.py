@@ -53,12 +53,12 @@ class Compiler:
         self.namespace_of: Relation[str, str] = Relation()  # From policies to their namespaces.
         self.selected_by = self._selected.selected_by  # From pods to policies.
         self.policy_of = self.admission.policy_of  # From security groups to policies.
-        self._node_of: Relation[str, str] = Relation()  # From pods to nodes.
+        self._node_of: Relation[str, str] = Relation(repeats=True)  # From pods to nodes.
         self._project_of: Relation[str, str] = Relation()  # From namespaces to tenant projects.
         self._stale_projects: set[str] = set()
         self._are_blocks_stale = False
         # From pods and tenant projects to their groups that belong to no namespace.
-        self._shared_groups: Relation[str, str] = Relation()
+        self._shared_groups: Relation[str, str] = Relation(repeats=True)
         # These groups admit isolated pods wherever pod_security_groups admit their own members.
         self._isolated_peers: dict[str, DesiredSecurityGroup] = {}
         self._needs_isolated_peers = False

@@ -31,8 +31,8 @@ class PodIndex:
     def __init__(self) -> None:
         self.pods: dict[str, PodFacts] = {}
         self.namespace_labels: dict[str, Mapping[str, str]] = {}
-        self.namespace_of: Relation[str, str] = Relation()
-        self._labels_of_pod: Relation[str, Label] = Relation()
+        self.namespace_of: Relation[str, str] = Relation(repeats=True)
+        self._labels_of_pod: Relation[str, Label] = Relation(repeats=True)
         self._labels_of_namespace: Relation[str, Label] = Relation()
 
     def set_pod(self, identity: str, pod: PodFacts | None) -> None:

@@ -54,7 +54,7 @@ class Peers:
         self._namespace_labels = self.index.namespace_labels
         self._matches: dict[Query, PeerMatch] = {}
         self._selectors: SelectorIndex[PeerMatch] = SelectorIndex(self.index)
-        self._matches_of_pod: dict[str, set[PeerMatch]] = {}
+        self._matches_of_pod: dict[str, list[PeerMatch]] = {}  # A set would be far larger.
         self._plain_members: dict[str, _Member] = {}  # By pod. Most of its matches share this.
         self._changed_cidrs: ChangedCidrs = {}
         self._renumbered: set[PeerMatch] = set()
@@ -113,7 +113,7 @@ class Peers:
     def _review_pod(self, identity: str) -> None:
         pod = self.pods.get(identity)
         candidates = self._selectors.candidate_selectors(pod) if pod else set()
-        for match in candidates | self._matches_of_pod.setdefault(identity, set()):
+        for match in candidates.union(self._matches_of_pod.setdefault(identity, [])):
             self._review(match, identity)
 
     def _review(self, match: PeerMatch, identity: str) -> None:
@@ -123,7 +123,8 @@ class Peers:
             return
         if member:
             match.pods[identity] = member
-            self._matches_of_pod[identity].add(match)
+            if not old_member:
+                self._matches_of_pod[identity].append(match)
             self._count(match, member, step=1)
         else:
             del match.pods[identity]

@@ -16,7 +16,7 @@ class _Variants:
     """The variants of a policy that its pods need. Each is a group."""
 
     def __init__(self, normalized: NormalizedPolicy) -> None:
-        self.key_of: Relation[str, str] = Relation()  # From a pod to its group.
+        self.key_of: Relation[str, str] = Relation(repeats=True)  # From a pod to its group.
         self.by_key: dict[str, Variant] = {}
         self.port_names = normalized.named_ingress_ports
         self._normalized = normalized
@@ -45,7 +45,7 @@ class SelectedPods:
 
     def __init__(self, index: PodIndex, subjects: Subjects) -> None:
         self._subjects = subjects
-        self.selected_by: Relation[str, str] = Relation()  # From pods to policies.
+        self.selected_by: Relation[str, str] = Relation(repeats=True)  # From pods to policies.
         self._changed_pods: set[str] = set()
         self._changed_policies: set[str] = set()
         self._pods = index.pods

@@ -99,11 +99,7 @@ class GroupLister:
         return ours
 
     def _ours(self, project: str, groups: list[Json]) -> Iterator[tuple[str, str, NeutronGroup]]:
-        cidrs: dict[str, str] = {}  # A pod is in many groups, which are to share its strings.
-        address_groups = [
-            raw | {"addresses": [cidrs.setdefault(cidr, cidr) for cidr in raw["addresses"]]}
-            for raw in self._list_address_groups(project, groups)
-        ]
+        address_groups = self._list_address_groups(project, groups)
         for kind, raws in ((ADDRESS_GROUP, address_groups), (GROUP, groups)):
             for raw in sorted(raws, key=age):
                 if self._owned.project_with(raw) != project:

@@ -55,12 +55,13 @@ class Port:
 
     @classmethod
     def parse(cls, raw: Json, owner: str, binder: PortBinder, project: str = "") -> "Port":
+        mac = raw["mac_address"]
         return cls(
             id=raw["id"],
             owner=owner,
             name=raw["name"],
             network_id=shared(raw["network_id"]),
-            mac=raw["mac_address"].lower(),
+            mac=mac if mac.islower() else mac.lower(),  # The kept listing has this string too.
             addresses=tuple(
                 (shared(fixed["subnet_id"]), fixed["ip_address"]) for fixed in raw["fixed_ips"]
             ),

@@ -5,7 +5,7 @@ So a large listing is kept, and compared with a list of only the ids and the rev
 """
 
 import threading
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 
 from k8s_neutron.cloud.neutron.compact import compact
 from k8s_neutron.cloud.session import Json
@@ -63,7 +63,13 @@ class ProjectListing:
         return raws
 
     def _read(self, **filters: object) -> list[Json]:
-        return [_unless_equal(raw, self._kept) for raw in self._search(**filters, **self._fields)]
+        """Keep each known resource that is the same, so that memory does not hold both."""
+        raws: list[Json] = []
+        cidrs: dict[str, str] = {}
+        for raw in self._search(**filters, **self._fields):
+            known = self._kept.get(raw["id"])
+            raws.append(known if known and known == raw else compact(raw, cidrs))
+        return raws
 
 
 def _may_change_without_revision(raw: Json, listed_ids: Container[str]) -> bool:
@@ -75,9 +81,3 @@ def _may_change_without_revision(raw: Json, listed_ids: Container[str]) -> bool:
         return True
     remotes = (rule.get("remote_group_id") for rule in raw.get("security_group_rules", ()))
     return any(remote and remote not in listed_ids for remote in remotes)
-
-
-def _unless_equal(raw: Json, known: Mapping[str, Json]) -> Json:
-    """Return the known resource if it is the same, so that memory does not hold both."""
-    before = known.get(raw["id"])
-    return before if before is not None and before == raw else compact(raw)

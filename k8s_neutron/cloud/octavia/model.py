@@ -199,14 +199,10 @@ class Pool:
     def subnet_ids(self) -> frozenset[str | None]:
         return frozenset(state.subnet_id for state in self.members.values())
 
-    @cached_property
-    def addresses(self) -> frozenset[str]:
-        return frozenset({member.address for member in self.members})
-
 
 def parse_members(raws: list[Json]) -> dict[Member, MemberState]:
     return {
-        Member(str(ip_address(raw["address"])), raw["protocol_port"]): MemberState(
+        Member(str(ip_address(raw["address"])), shared(raw["protocol_port"])): MemberState(
             raw["id"],
             shared(raw["provisioning_status"]),
             any(raw.get(field, value) != value for field, value in PLAIN_MEMBER.items()),
@@ -246,7 +242,7 @@ class Children:
 
     @property
     def addresses(self) -> frozenset[str]:
-        return frozenset().union(*(pool.addresses for pool in self.pools))
+        return frozenset({member.address for pool in self.pools for member in pool.members})
 
     def pool(self, pool_id: str) -> Pool | None:
         return next((pool for pool in self.pools if pool.id == pool_id), None)

@@ -12,8 +12,6 @@ from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.service import SERVICES_BY_UID
 
-_UNRELATED = ""  # The index value of the objects that open nothing.
-
 
 class WantedAccesses:
     """Plans a Node's access when it is asked for, and forgets the plan when an input changes."""
@@ -23,7 +21,7 @@ class WantedAccesses:
         self._node_view = context.node_view
         self._nodes = IndexedInformer(context.nodes, lambda node: node.name)
         self._host_network_pods_in = IndexedInformer(
-            context.pods, lambda pod: pod.namespace if pod.host_network else _UNRELATED
+            context.pods, lambda pod: pod.namespace if pod.host_network else None
         )
         # This index learns of a pod second, so no plan has a pod that a Service's change misses.
         self._pods_on = IndexedInformer(context.pods, _node_if_related)
@@ -74,5 +72,5 @@ class WantedAccesses:
                 handler(uid)
 
 
-def _node_if_related(pod: Pod) -> str:
-    return pod.node if pod.node and (pod.host_network or pod.has_host_ports) else _UNRELATED
+def _node_if_related(pod: Pod) -> str | None:
+    return pod.node if pod.node and (pod.host_network or pod.has_host_ports) else None
