@@ -18,8 +18,9 @@ from tests.unit.harness.pods import (
     start_labelled_pods,
 )
 from tests.unit.harness.policies import cluster_policy_path, put_cluster_policy, put_policy, to
+from tests.unit.harness.projects import RED, add_namespace, marked_in
 from tests.unit.harness.requests import neutron_writes
-from tests.unit.harness.security_groups import EGRESS, INGRESS, passes
+from tests.unit.harness.security_groups import EGRESS, INGRESS, passes, passing_packets
 from tests.unit.harness.services import add_service, change_service, delete_service
 from tests.unit.policy.random_cluster import OPERATORS
 
@@ -246,3 +247,29 @@ class ClusterPolicyTest(unittest.TestCase):
         self.refuse_the_kind(403)
         with self.assertRaises(KubeError):
             self.harness.restart()
+
+
+class TenantProjectTest(unittest.TestCase):
+    def test_each_project_has_its_own_groups_and_loses_them_with_the_policy(self):
+        for has_address_groups in (False, True):
+            policies = {"operator": OPERATORS[1], "address_groups": has_address_groups}
+            harness = Harness(routed=True, policies=policies, tenants=True)
+            for name in ("red", "blue"):
+                add_namespace(harness, name, name)
+                add_labelled_pod(harness, name, namespace=name)
+            add_labelled_pod(harness, "free")
+            harness.run(15)
+            before = marked_in(harness, RED)
+            put_cluster_policy(harness, "p", ingress=deny_from("blue"))
+            harness.run(15)
+            senders = pod_addresses(harness, "blue", "blue")[0], pod_addresses(harness, "free")[0]
+            packets = tuple((sender, "TCP", 80) for sender in senders)
+            port = port_of(harness, "red", "red")
+            self.assertEqual({packets[1]}, passing_packets(harness, port, INGRESS, packets))
+            groups = harness.cloud.store["security_group"]
+            self.assertEqual(
+                {RED}, {groups[each]["project_id"] for each in port["security_groups"]}
+            )
+            harness.kube.delete(cluster_policy_path("p"))
+            harness.run(15)
+            self.assertEqual(before, marked_in(harness, RED))
