@@ -99,7 +99,7 @@ class GuestPeerTest(LabTest):
         self.await_silence(client.run, "db")
         apply(PAGE, "kind: NetworkPolicy")
         self.await_page(client.run, "db")
-        follow("nc -z")
+        follow("nc -w")
         traced = lab.operate("trace", "pod/shop/client", f"{self.ip}:{PORT}")
         self.assertIn(
             f"{TO_GROUPS} of policy/shop/client-to-db allows", traced.stdout + traced.stderr
@@ -132,14 +132,15 @@ class GuestPeerTest(LabTest):
         warm = lab.eventually("a warm port in the group", warm_ids)
         late = self.pod("late", "n2", namespace=shop.name, **joining).ready()
         self.assertIn(late.interface()["port"], warm)
-        self.assertEqual(GUEST, fetch(late.run, self.ip))
+        self.await_page(late.run, self.ip)
 
         anywhere = policy.rule(policy.block(f"{self.ip}/32"))
         policy.put(shop.name, "isolated", policy.spec(policy.pods(), [], [anywhere]))
         self.await_silence(member.run, lab.addresses(self.port)[1])
         kubectl("annotate", "-n", shop.name, "pod", late.name, f"{PEER_GROUP}-")
         self.await_silence(late.run, self.ip)
-        self.assertEqual(GUEST, fetch(member.run, self.ip))
+        self.assertIn(group_id, member.port()["security_groups"])
+        self.await_page(member.run, self.ip)
 
         shop.delete()
         lab.eventually("the end of its network", lambda: not shop.networks())
