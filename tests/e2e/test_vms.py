@@ -53,6 +53,7 @@ class GuestPeerTest(LabTest):
 
     def setUp(self):
         super().setUp()
+        self.change("quota", self.project, security_group=50)
         self.db = neutron.create("security_group", name="db", project_id=self.project)
         self.addCleanup(self.delete_db)
         vms.set_groups(self.port, self.db)

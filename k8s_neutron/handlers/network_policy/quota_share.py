@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from k8s_neutron.cloud.neutron.client import quota_command
 from k8s_neutron.cloud.neutron.peer_groups import by_name
 from k8s_neutron.config.shares import GROUPS, RULES, how_to_raise
 from k8s_neutron.controller.context import Context
@@ -57,6 +58,18 @@ class QuotaShare:
             self.review()
 
     def require_room_for_peer_group(self, namespace: str) -> None:
+        """Raise a Problem unless one more fits into the namespace's share and half of the quota.
+
+        Peer groups are never evicted, so they must leave room for the groups of kubelet's probes.
+        """
+        self.refresh_if_old(namespace)
+        project = self._namespace_projects.named(namespace)
+        quota, _ = self._quotas.get(project, (-1, -1))
+        count = sum(group.project == project for group in self._peer_groups.all())
+        if 0 <= quota < 2 * (count + 1):
+            fix = quota_command("security_group", "PROJECT", 2 * (count + 1))
+            cause = f"Peer groups may take half of the project's {quota} security groups."
+            raise Problem(Reason.SECURITY_GROUP_QUOTA_EXCEEDED, f"{cause} Raise the quota: {fix}")
         with self._state.lock:
             in_use = self._state.compiler.admission.groups_in_use(namespace)
         if in_use >= self._limits_of(namespace).groups:

@@ -157,6 +157,13 @@ class MembershipTest(unittest.TestCase):
         harness.wait(1)
         self.assertEqual({"default/db"}, joined(harness, "a"))
 
+    def test_peer_groups_leave_half_of_the_quota_to_groups_that_matter_more(self):
+        self.harness.cloud.quotas["security_group"] = 9
+        self.harness.run(3)
+        start(self.harness, "a", "a, b, c, d, e")
+        self.assertEqual(4, len(peer_groups(self.harness)))
+        self.assertIn("half", pod_event(self.harness, "a", "SecurityGroupQuotaExceeded"))
+
     def test_a_full_quota_is_reported_on_the_pod(self):
         self.harness.cloud.quotas["security_group"] = len(self.harness.cloud.all("security_group"))
         start(self.harness, "a")
