@@ -137,7 +137,7 @@ def _matches(packet: Packet, policy: NetworkPolicy) -> Iterator[tuple[str, Match
     clauses = (clause for clause in policy.clauses if clause.direction == packet.direction)
     for number, clause in enumerate(clauses):
         yield f"{packet.direction}[{number}]", packet.matches_clause(clause)
-    yield GROUP_PEER_KEYS[packet.direction], packet.matches_groups(policy)
+    yield f"the annotation {GROUP_PEER_KEYS[packet.direction]}", packet.matches_groups(policy)
 
 
 def _describe(packet: Packet) -> str:
