@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from k8s_neutron.kube.cluster_policy import DENY, ClusterPolicy
-from k8s_neutron.kube.network_policy import INGRESS, NetworkPolicy
+from k8s_neutron.kube.network_policy import EGRESS, INGRESS, NetworkPolicy
 from k8s_neutron.policy import supporting_groups
 from k8s_neutron.policy.admission import Admission
 from k8s_neutron.policy.blocks import BlockResolver
@@ -238,7 +238,7 @@ class Compiler:
         """Keep a project's copies of pod_security_groups even without a pod, for its warm ports."""
         copies: GroupsByKey = {}
         if self._project_of.to(project):
-            copies = supporting_groups.for_tenant_project(project, frozenset(), self.network)
+            copies = supporting_groups.copies_of_pod_groups(project, frozenset(), self.network)
         for key, group in copies.items():
             self.desired.put_group(key, group)
         return self._shared_groups.put(project, copies)
@@ -254,12 +254,17 @@ class Compiler:
         layout, project = self.subjects.layout_of(identity), self.project_of(pod.namespace)
         isolated = selected | layout.denying_directions if layout else selected
         groups = self._shared_groups_for(isolated, project)
+        cluster_keys = self.cluster_groups.attach(identity, layout, selected, project)
+        if cluster_keys and not (isolated or project or self.network.are_pod_groups_stateful):
+            # The port cannot keep those beside the groups of Accept rules, so it gets copies.
+            groups |= supporting_groups.copies_of_pod_groups(project, isolated, self.network)
+            isolated = frozenset({INGRESS, EGRESS})
         if INGRESS in selected or (layout and layout.denies_nodes):
             addresses = self._nodes.get(pod.node, NodeFacts()).own_addresses
             groups |= supporting_groups.for_node(pod.node, addresses, project)
         for key, group in groups.items():
             self.desired.put_group(key, group)
-        keys = {*groups, *self.cluster_groups.attach(identity, layout, selected, project)}
+        keys = {*groups, *cluster_keys}
         for uid in self._admitted_policies_of(identity):
             keys.add(self._selected.group_of_pod(uid, identity))
         if isolated and not project and (self._isolated_peers or not keys):
@@ -271,7 +276,7 @@ class Compiler:
 
     def _shared_groups_for(self, isolated: frozenset[str], project: str) -> GroupsByKey:
         if project:
-            return supporting_groups.for_tenant_project(project, isolated, self.network)
+            return supporting_groups.copies_of_pod_groups(project, isolated, self.network)
         if isolated or self._needs_isolated_peers:
             return supporting_groups.for_open_directions(isolated, self.network)
         return {}

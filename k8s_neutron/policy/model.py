@@ -63,6 +63,10 @@ class NetworkFacts:
     node_subnets: Ranges = field(default_factory=Ranges)  # Only those on which no pod is.
     dns_addresses: tuple[str, ...] = ()  # Those of a node-local DNS cache.
 
+    @property
+    def are_pod_groups_stateful(self) -> bool:
+        return all(group.is_stateful for group in self.pod_groups)
+
 
 class DesiredAddressGroup(NamedTuple):
     """The CIDRs that an address group is to hold."""

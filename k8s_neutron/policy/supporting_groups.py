@@ -50,7 +50,7 @@ def for_open_directions(isolated: AbstractSet[str], network: NetworkFacts) -> Gr
     return groups
 
 
-def for_tenant_project(
+def copies_of_pod_groups(
     project: str, isolated: AbstractSet[str], network: NetworkFacts
 ) -> GroupsByKey:
     """Return the copies of pod_security_groups for the directions that no policy isolates.
@@ -73,7 +73,7 @@ def isolated_peers_rules(network: NetworkFacts) -> frozenset[Rule]:
 def _rules_for_isolated_peers(direction: str, network: NetworkFacts) -> frozenset[Rule]:
     """Copy each rule that admits the members of a group which isolation can take away."""
     # The copies are in a stateful group, and Neutron lets no port have one beside a stateless one.
-    if not all(group.is_stateful for group in network.pod_groups):
+    if not network.are_pod_groups_stateful:
         return frozenset()
     removable = {group.id for group in network.pod_groups if group.directions}
     return frozenset(

@@ -25,9 +25,8 @@ class PeerGroupMembers:
 
     def require_room(self, namespace: str) -> None:
         """Raise a Problem if the namespace cannot have another group."""
-        pod_groups = self._state.compiler.network.pod_groups
         is_in_own_project = not self._state.compiler.project_of(namespace)
-        if is_in_own_project and not all(group.is_stateful for group in pod_groups):
+        if is_in_own_project and not self._state.compiler.network.are_pod_groups_stateful:
             cause = "A peer group is stateful, so no port can have it beside pod_security_groups."
             raise Problem(Reason.NOT_OFFERED, f"{cause} Have the operator make those stateful.")
         self._quota_share.require_room_for_peer_group(namespace)

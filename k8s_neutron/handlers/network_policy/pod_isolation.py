@@ -104,7 +104,7 @@ class PodIsolation:
         with self._state.lock:
             if project:
                 network = self._state.compiler.network
-                copies = supporting_groups.for_tenant_project(project, frozenset(), network)
+                copies = supporting_groups.copies_of_pod_groups(project, frozenset(), network)
                 is_ready = all(map(self._is_complete, copies))
                 return PortSecurity(frozenset(observed.ids_of(copies))) if is_ready else None
             if not (keys := ISOLATED_PEERS_KEYS & self._desired.security_groups.keys()):

@@ -5,7 +5,7 @@ import unittest
 from k8s_neutron.cloud.session import CloudError
 from tests.unit.harness import Harness
 from tests.unit.harness.pods import port_of, start_labelled_pods
-from tests.unit.harness.policies import admitting, policy_groups, put_policy
+from tests.unit.harness.policies import admitting, policy_groups, put_cluster_policy, put_policy
 from tests.unit.harness.security_groups import INGRESS, group_names, passes
 from tests.unit.harness.services import add_service
 from tests.unit.policy.random_cluster import OPERATORS
@@ -70,6 +70,20 @@ class StatefulTest(unittest.TestCase):
         put_policy(harness, "p", **admitting("a", "b"))
         _, address = start_labelled_pods(harness, "a", "b")
         self.assertTrue(passes(harness, "a", INGRESS, address))
+
+    def test_an_accept_rule_holds_although_the_operators_group_is_stateless(self):
+        only_tcp = {"operator": OPERATORS[2]}
+        harness = Harness(services=True, policies=only_tcp)
+        for group_id in harness.operator_groups.values():
+            harness.cloud.store["security_group"][group_id]["stateful"] = False
+        harness.restart()
+        put_cluster_policy(
+            harness, "p", ingress=[{"action": "Accept", "from": [{"namespaces": {}}]}]
+        )
+        _, address = start_labelled_pods(harness, "a", "b")
+        packets = (address, "UDP"), (VM, "UDP"), (VM, "TCP")
+        passing = [passes(harness, "a", INGRESS, sender, protocol=name) for sender, name in packets]
+        self.assertEqual([True, False, True], passing)
 
     def test_pods_start_although_the_operators_group_is_stateless_and_admits_its_members(self):
         harness = Harness(services=True, policies={"operator": OPERATORS[3]})
