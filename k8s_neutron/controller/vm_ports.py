@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron import vm_ports
 from k8s_neutron.cloud.neutron.vm_ports import PortQuery, VmPort
+from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.runtime.manager import Manager
 from k8s_neutron.runtime.outcome import Outcome, Requeue
 
@@ -26,6 +27,7 @@ class _HeldQuery:
     key: str
     holders: dict[str, str] = field(default_factory=dict)  # Each with its namespace.
     ports: tuple[VmPort, ...] | None = None
+    is_refused: bool = False
 
 
 class VmPorts:
@@ -45,7 +47,7 @@ class VmPorts:
         self._queue = manager.add_poller(_QUEUE, self._poll, workers=2).queue
 
     def subscribe(self, listener: Callable[[PortQuery], object]) -> None:
-        """Call the listener with each query that has got its first answer, or another one."""
+        """Call the listener with each query whose answer is new, or whose first read is refused."""
         self._listeners.append(listener)
 
     def hold(self, holder: str, queries: Iterable[PortQuery], namespace: str = "") -> None:
@@ -81,6 +83,11 @@ class VmPorts:
             return None
         return frozenset(address for port in ports for _, address in port.addresses)
 
+    def is_pending(self, query: PortQuery) -> bool:
+        """Return True if Neutron has neither answered nor refused the query so far."""
+        held = self._by_query.get(query)
+        return held is not None and held.ports is None and not held.is_refused
+
     def read_unanswered(self) -> None:
         """Read each query that has no answer yet, in this thread. A failure is raised.
 
@@ -93,14 +100,23 @@ class VmPorts:
     def _poll(self, key: str) -> Outcome:
         if (held := self._by_key.get(key)) is None:
             return None
-        self._read(held)
+        try:
+            self._read(held)
+        except CloudError:
+            if held.ports is None and not held.is_refused:
+                held.is_refused = True
+                self._notify(held)
+            raise
         return Requeue("the ports may change", self._seconds_between_reads(held), polls=False)
 
     def _read(self, held: _HeldQuery) -> None:
         before, held.ports = held.ports, vm_ports.find(self._owned, held.query)
         if held.ports != before:
-            for listener in self._listeners:
-                listener(held.query)
+            self._notify(held)
+
+    def _notify(self, held: _HeldQuery) -> None:
+        for listener in self._listeners:
+            listener(held.query)
 
     def _seconds_between_reads(self, held: _HeldQuery) -> float:
         """Return a pause that bounds the load on Neutron, and gives each namespace its turn.

@@ -99,6 +99,8 @@ class ClusterInputs:
     def _take_answer(self, query: PortQuery) -> None:
         if (addresses := self._context.vm_ports.addresses(query)) is not None:
             self._space.set_vms(self._asked[query], addresses)
+        if not self._context.vm_ports.is_pending(query):
+            self._state.await_whole(self._space.end_wait(self._asked[query]))
 
     def _further_groups_of(self, identity: str) -> Iterator[FurtherGroup]:
         """Yield the groups that the pod has chosen, and those of its Services."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from k8s_neutron.handlers.network_policy.observed_state import ObservedState
 from k8s_neutron.handlers.network_policy.pending_changes import PendingChanges
@@ -43,7 +43,7 @@ class PolicyState:
         self.leak_finder = LeakFinder(compiler, observed)
         guard = SourceRangeGuard(self.leak_finder, self.lock, wait_graph, enqueue_service)
         self.source_range_guard = guard
-        self.step_planner = StepPlanner(self.desired, observed, pending, wait_graph, guard)
+        self.step_planner = StepPlanner(compiler, observed, pending, wait_graph, guard)
         self.port_planner = PortPlanner(compiler, observed, pending, wait_graph, guard)
         self.pods_without_table: dict[str, Pod] = {}  # Their runtimes avoid the Service table.
         self._groups_queue = groups_queue
@@ -51,6 +51,7 @@ class PolicyState:
         self._enqueue_service = enqueue_service
         self._depth = 0
         self._unreviewed: set[str] = set()
+        self._awaited_whole: set[str] = set()
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[Compiler]:
@@ -106,6 +107,10 @@ class PolicyState:
         """Have the pod reviewed at the end of the present change."""
         self._unreviewed.add(identity)
 
+    def await_whole(self, keys: Iterable[str]) -> None:
+        """Have those that wait for these groups also wait for what the present change adds."""
+        self._awaited_whole.update(keys)
+
     def has_work(self, key: str) -> bool:
         """Return True if a pod's port, or a group that is desired, is not as it should be."""
         observed = self.observed
@@ -152,6 +157,11 @@ class PolicyState:
         for key in group_keys:
             self.observed.review_group(key, changes[key])
         self._pending.record(changes)
+        while self._awaited_whole:
+            whole = self._awaited_whole.pop()
+            for key in (whole, *self.desired.remotes.of(whole)):
+                self._pending.forget(key)
+            self.enqueue(whole)
         for key in changes:
             self.wait_graph.end(key)
             if key.startswith(POD_KEY):

@@ -21,8 +21,8 @@ from k8s_neutron.cloud.neutron.security_group_rules import Rule
 from k8s_neutron.handlers.network_policy.observed_state import ObservedState, cidr_of, remote_of
 from k8s_neutron.handlers.network_policy.pending_changes import PendingChanges
 from k8s_neutron.handlers.network_policy.source_range_guard import SourceRangeGuard
-from k8s_neutron.handlers.network_policy.wait_graph import Blocked, WaitGraph
-from k8s_neutron.policy.desired_state import DesiredState
+from k8s_neutron.handlers.network_policy.wait_graph import BLOCKED_BY_TIME, Blocked, WaitGraph
+from k8s_neutron.policy.compiler import Compiler
 from k8s_neutron.policy.model import POD_KEY, SECURITY_GROUP_KEY
 
 _ADDRESSES_AT_ONCE = 200
@@ -51,13 +51,14 @@ class StepPlanner:
 
     def __init__(
         self,
-        desired: DesiredState,
+        compiler: Compiler,
         observed: ObservedState,
         pending: PendingChanges,
         wait_graph: WaitGraph,
         source_range_guard: SourceRangeGuard,
     ) -> None:
-        self._desired = desired
+        self._desired = compiler.desired
+        self._awaits_vms = compiler.address_space.awaits_vms
         self._observed = observed
         self._pending = pending
         self._wait_graph = wait_graph
@@ -76,6 +77,8 @@ class StepPlanner:
             return self._plan_deletion(key) if group else None
         if evicted_rules := self._observed.evicted_rules.get(key):
             return _removal(key, evicted_rules)
+        if self._awaits_vms(key):
+            return BLOCKED_BY_TIME
         if group:
             return self._plan_edit(key, may_grow)
         if not may_grow:

@@ -49,6 +49,7 @@ class AddressSpace:
         self._subnets: dict[str, tuple[str, ...]] = {}  # By namespace.
         self._strays: dict[str, list[str]] = {}  # By pod, its addresses outside all those ranges.
         self._stale_needs: set[str] = set()
+        self._unanswered: set[str] = set()
         # These two are made when they are needed.
         self._all_subnets: Ranges | None = None
         self._of_no_pod: Ranges | None = None
@@ -84,9 +85,20 @@ class AddressSpace:
     def announce_needs(self) -> None:
         """Call this once all groups are compiled, since one may take over another's need."""
         if self._vms.keys() != self.needs:
+            self._unanswered = {*self.needs} - (self._vms.keys() - self._unanswered)
             self._vms = {need: self._vms.get(need, frozenset()) for need in self.needs}
             self._of_no_pod = None
             self.on_other_needs()
+
+    def awaits_vms(self, key: str) -> bool:
+        """Return True if the group may lack VMs, since nobody has looked for them yet."""
+        return not self._unanswered.isdisjoint(self._needs.of(key))
+
+    def end_wait(self, need: str) -> AbstractSet[str]:
+        """Record that these VMs have been looked for. Return the groups that have awaited that."""
+        keys = self._needs.to(need) if need in self._unanswered else frozenset()
+        self._unanswered.discard(need)
+        return keys
 
     def set_vms(self, need: str, addresses: AbstractSet[str]) -> None:
         if need in self._vms and self._vms[need] != addresses:

@@ -74,6 +74,14 @@ class ClusterPolicyTest(unittest.TestCase):
         self.assertEqual([True, False, True], self.admitted(vm, self.b, self.c))
         self.assert_restart_writes_nothing()
 
+    def test_a_denial_holds_even_if_neutron_refuses_to_list_vms(self):
+        refusal = CloudError(400, "HTTPBadRequest", "Unknown filter.")
+        self.enterContext(
+            mock.patch("k8s_neutron.cloud.neutron.vm_ports.find", side_effect=refusal)
+        )
+        self.put(ingress=deny_from("b"))
+        self.assertEqual([False, True], self.admitted(self.b, self.c))
+
     def test_a_pod_waits_while_others_admit_its_address_as_that_of_a_vm(self):
         harness, vm = self.harness, self.add_vm()
         self.put(subject=pods(app="a"), ingress=deny_from("b"))
