@@ -40,8 +40,12 @@ def namespace_spec(
 
 
 def is_routed(network: NamespaceNetwork, topology: Topology) -> bool:
-    """Return True if every subnet of the network is on the cluster's router."""
-    return len(network.routed(topology.router_id)) == len(network.subnets)
+    """Return True if every subnet of the network is on the cluster's router, with no port to spare.
+
+    A create that arrives late can leave a second port, if Neutron chooses the port's address.
+    """
+    has_spare_port = any(port.is_ours and not port.router_id for port in network.router_ports)
+    return len(network.routed(topology.router_id)) == len(network.subnets) and not has_spare_port
 
 
 def is_complete(network: NamespaceNetwork, topology: Topology) -> bool:

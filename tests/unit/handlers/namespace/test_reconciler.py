@@ -103,6 +103,15 @@ class NamespaceReconcilerTest(unittest.TestCase):
         later_lists = [("GET", "qos/policies"), ("GET", "floatingips"), ("GET", "security-groups")]
         self.assertEqual((later_lists, writes), (self.cloud.requests, self.kube.writes))
 
+    def test_a_router_port_whose_create_arrives_late_is_deleted(self):
+        self.start()
+        before = self.census()
+        attached = self.cloud.all("port", name="k8s-neutron-router")[-1]
+        same = {field: attached[field] for field in ("network_id", "description")}
+        self.cloud.add("port", name="k8s-neutron-router-pending", **same)
+        self.harness.resync()
+        self.assertEqual(before, self.census())
+
     def test_a_namespace_gets_as_many_subnets_as_its_pods_need_and_no_more(self):
         uid = self.start(pods=11)
         self.harness.run(20)
