@@ -8,11 +8,12 @@ from k8s_neutron.kube.network_policy import EGRESS, INGRESS, NetworkPolicy
 from k8s_neutron.policy import supporting_groups
 from k8s_neutron.policy.admission import Admission
 from k8s_neutron.policy.blocks import BlockResolver
-from k8s_neutron.policy.cluster.address_space import BESIDE_PODS, AddressSpace
+from k8s_neutron.policy.cluster.address_space import AddressSpace
 from k8s_neutron.policy.cluster.groups import ClusterGroups
 from k8s_neutron.policy.cluster.remainders import REMAINDER_KEY
 from k8s_neutron.policy.cluster.subjects import Subjects
 from k8s_neutron.policy.cluster.subtractions import Subtractions
+from k8s_neutron.policy.cluster.vm_addresses import BESIDE_PODS
 from k8s_neutron.policy.desired_state import Changes, DesiredState
 from k8s_neutron.policy.limits import Limits
 from k8s_neutron.policy.model import (
@@ -153,7 +154,7 @@ class Compiler:
 
     def subtracts_pods(self, key: str) -> bool:
         """Return True for a group that has ranges, and VMs, from which pods are left out."""
-        return key.startswith(REMAINDER_KEY) or BESIDE_PODS in self.address_space.needs_of(key)
+        return key.startswith(REMAINDER_KEY) or BESIDE_PODS in self.address_space.vms.needs.of(key)
 
     def set_has_isolated_ports(self, has_isolated_ports: bool) -> bool:
         """Record whether Neutron still has an isolated port, and return True if that has changed.
@@ -187,7 +188,7 @@ class Compiler:
         self._attach_all(pods)
         self.cluster_groups.compile(stale)
         self.peers.take_changes()  # These are only the first answers to what compiling has asked.
-        self.address_space.announce_needs()
+        self.address_space.vms.announce_needs()
         self._update_membership_groups()
         # The addresses of the VMs that are needed now may have been known already.
         return self.settle() if self.address_space.is_stale else self.desired.take_changes()

@@ -7,9 +7,10 @@ from k8s_neutron.cloud.neutron.vm_ports import PortQuery
 from k8s_neutron.controller.context import Context
 from k8s_neutron.handlers.network_policy.state import CLUSTER_STATUS_KEY, PolicyState
 from k8s_neutron.kube.cluster_policy import ClusterPolicy
-from k8s_neutron.policy.cluster.address_space import BESIDE_PODS, PodRanges
+from k8s_neutron.policy.cluster.address_space import PodRanges
 from k8s_neutron.policy.cluster.groups import FurtherGroup
 from k8s_neutron.policy.cluster.layout import copied_group_id
+from k8s_neutron.policy.cluster.vm_addresses import BESIDE_PODS
 from k8s_neutron.policy.ranges import Ranges
 
 _HOLDER = "ClusterNetworkPolicies"
@@ -26,7 +27,7 @@ class ClusterInputs:
         self._own_ids: dict[str, list[str]] = {}  # The ids of its subnets, by namespace.
         self._names: dict[str, str] = {}  # Those of the namespaces, by UID.
         self._asked: dict[PortQuery, str] = {}  # With the compiler's name for each answer.
-        self._space.on_other_needs = self._ask_for_vms
+        self._space.vms.on_other_needs = self._ask_for_vms
         state.compiler.cluster_groups.further_groups_of = self._further_groups_of
 
     def follow(self) -> None:
@@ -81,7 +82,7 @@ class ClusterInputs:
 
     def _ask_for_vms(self) -> None:
         """Until a new query is answered, the compiler keeps the answer to the one it replaces."""
-        self._asked = {self._query_for(need): need for need in self._space.needs}
+        self._asked = {self._query_for(need): need for need in self._space.vms.needs.rights()}
         self._context.vm_ports.hold(_HOLDER, self._asked)
         for query in self._asked:
             self._take_answer(query)
@@ -98,9 +99,9 @@ class ClusterInputs:
 
     def _take_answer(self, query: PortQuery) -> None:
         if (addresses := self._context.vm_ports.addresses(query)) is not None:
-            self._space.set_vms(self._asked[query], addresses)
+            self._space.vms.put(self._asked[query], addresses)
         if not self._context.vm_ports.is_pending(query):
-            self._state.await_whole(self._space.end_wait(self._asked[query]))
+            self._state.await_whole(self._space.vms.end_wait(self._asked[query]))
 
     def _further_groups_of(self, identity: str) -> Iterator[FurtherGroup]:
         """Yield the groups that the pod has chosen, and those of its Services."""

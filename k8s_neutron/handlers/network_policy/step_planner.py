@@ -58,7 +58,7 @@ class StepPlanner:
         source_range_guard: SourceRangeGuard,
     ) -> None:
         self._desired = compiler.desired
-        self._awaits_vms = compiler.address_space.awaits_vms
+        self._awaits_vms = compiler.address_space.vms.are_awaited_by
         self._observed = observed
         self._pending = pending
         self._wait_graph = wait_graph

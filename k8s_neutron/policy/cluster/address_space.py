@@ -5,18 +5,15 @@ the rules had changed. So the ranges of pods are left out whole, and what is kno
 is put back: the subnets of the namespaces that no denial concerns, nodes, and VMs.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from collections.abc import Set as AbstractSet
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from k8s_neutron.kube.network_policy import Block
 from k8s_neutron.kube.selector import Selector
+from k8s_neutron.policy.cluster.vm_addresses import BESIDE_PODS, VmAddresses
 from k8s_neutron.policy.model import NodeFacts
 from k8s_neutron.policy.peers import Peers
 from k8s_neutron.policy.ranges import Ranges, host_cidr
-from k8s_neutron.policy.relation import Relation
-
-BESIDE_PODS = "beside pods"  # This stands for the VMs on the pods' subnets, beside a group's id.
 
 
 class PodRanges(NamedTuple):
@@ -39,9 +36,7 @@ class AddressSpace:
     def __init__(self, peers: Peers, nodes: Mapping[str, NodeFacts]) -> None:
         self.is_stale = False
         self._is_in_use = False  # Without a ClusterNetworkPolicy, nothing looks at pods here.
-        self.on_other_needs: Callable[[], object] = lambda: None
-        self._needs: Relation[str, str] = Relation()  # From groups to the VMs that they need.
-        self._vms: dict[str, AbstractSet[str]] = {}
+        self.vms = VmAddresses(peers, self._review_vms)
         self._peers = peers
         self._nodes = nodes
         self._node_labels: dict[str, NodeLabels] = {}
@@ -49,7 +44,6 @@ class AddressSpace:
         self._subnets: dict[str, tuple[str, ...]] = {}  # By namespace.
         self._strays: dict[str, list[str]] = {}  # By pod, its addresses outside all those ranges.
         self._stale_needs: set[str] = set()
-        self._unanswered: set[str] = set()
         # These two are made when they are needed.
         self._all_subnets: Ranges | None = None
         self._of_no_pod: Ranges | None = None
@@ -70,44 +64,6 @@ class AddressSpace:
             self._ranges = ranges
             self._invalidate(BESIDE_PODS)
             self.review_pods(self._peers.addresses.lefts())
-
-    @property
-    def needs(self) -> AbstractSet[str]:
-        """BESIDE_PODS, and the ids of security groups, if the addresses of their VMs are needed."""
-        return self._needs.rights()
-
-    def needs_of(self, key: str) -> frozenset[str]:
-        return self._needs.of(key)
-
-    def set_needs(self, key: str, needs: Iterable[str]) -> None:
-        self._needs.put(key, needs)
-
-    def announce_needs(self) -> None:
-        """Call this once all groups are compiled, since one may take over another's need."""
-        if self._vms.keys() != self.needs:
-            self._unanswered = {*self.needs} - (self._vms.keys() - self._unanswered)
-            self._vms = {need: self._vms.get(need, frozenset()) for need in self.needs}
-            self._of_no_pod = None
-            self.on_other_needs()
-
-    def awaits_vms(self, key: str) -> bool:
-        """Return True if the group may lack VMs, since nobody has looked for them yet."""
-        return not self._unanswered.isdisjoint(self._needs.of(key))
-
-    def end_wait(self, need: str) -> AbstractSet[str]:
-        """Record that these VMs have been looked for. Return the groups that have awaited that."""
-        keys = self._needs.to(need) if need in self._unanswered else frozenset()
-        self._unanswered.discard(need)
-        return keys
-
-    def set_vms(self, need: str, addresses: AbstractSet[str]) -> None:
-        if need in self._vms and self._vms[need] != addresses:
-            self._vms[need] = addresses
-            self._review_vms(need)
-
-    def vms(self, need: str) -> list[str]:
-        """Return the addresses, without those that pods have got since the last answer."""
-        return [each for each in self._vms.get(need, ()) if not self._peers.addresses.to(each)]
 
     def set_subnets(self, namespace: str, cidrs: tuple[str, ...]) -> None:
         """Record the subnets of the namespace's own network."""
@@ -132,9 +88,7 @@ class AddressSpace:
             strays = sorted(each for each in addresses if not self._is_for_pods(each))
             if self._strays.pop(identity, []) != strays:
                 self._invalidate(BESIDE_PODS)
-            for need, vms in self._vms.items():
-                if not vms.isdisjoint(addresses):
-                    self._review_vms(need)
+            self.vms.review(addresses)
             if strays:
                 self._strays[identity] = strays
 
@@ -150,7 +104,7 @@ class AddressSpace:
         own = Ranges.union([self._ranges.pools, self._own_subnets()]).without(harmless)
         if self._of_no_pod is None:
             of_nodes = (each for node in self._nodes.values() for each in node.all_addresses)
-            self._of_no_pod = Ranges.of([*self.vms(BESIDE_PODS), *of_nodes])
+            self._of_no_pod = Ranges.of([*self.vms.of(BESIDE_PODS), *of_nodes])
         return ranges.without(Ranges.union([own, self.shared]).without(self._of_no_pod))
 
     def review_namespace(self, name: str) -> None:
@@ -162,7 +116,7 @@ class AddressSpace:
     def take_stale_keys(self) -> set[str]:
         """Return the groups that a change concerns by more than their remainders."""
         needs, self._stale_needs, self.is_stale = self._stale_needs, set(), False
-        return set[str]().union(*map(self._needs.to, needs))
+        return set[str]().union(*map(self.vms.needs.to, needs))
 
     def blocks_of_nodes(self, selectors: Sequence[Selector]) -> tuple[Block, ...]:
         return tuple(

@@ -8,11 +8,12 @@ from k8s_neutron.kube.cluster_policy import ClusterRule
 from k8s_neutron.kube.network_policy import EGRESS, PodPeer
 from k8s_neutron.policy.allowances import Addresses, Allowance, OthersGroup, addresses_in
 from k8s_neutron.policy.blocks import without_load_balancers
-from k8s_neutron.policy.cluster.address_space import BESIDE_PODS, AddressSpace
+from k8s_neutron.policy.cluster.address_space import AddressSpace
 from k8s_neutron.policy.cluster.packets import EVERYTHING, Packets, split_ports
 from k8s_neutron.policy.cluster.remainders import Remainder, Remainders
 from k8s_neutron.policy.cluster.rule_packets import BlockPackets, RulePackets
 from k8s_neutron.policy.cluster.stages import OwnPorts, Path, Stage
+from k8s_neutron.policy.cluster.vm_addresses import BESIDE_PODS
 from k8s_neutron.policy.model import NetworkFacts
 from k8s_neutron.policy.normalized_policy import Grant
 from k8s_neutron.policy.peers import ANY_PORT, PeerMatch, Peers
@@ -125,7 +126,7 @@ class Subtraction:
             return
         self.vm_needs.add(packets.group)
         plain = packets._replace(group=None)
-        members = [Packets(within=Ranges.of(self._space.vms(packets.group)))]
+        members = [Packets(within=Ranges.of(self._space.vms.of(packets.group)))]
         if any(group.id == packets.group for group in self._network.pod_groups):
             members.append(Packets(pods=(PodCondition(PodPeer()),)))
         yield from filter(None, map(plain.narrowed_to, members))

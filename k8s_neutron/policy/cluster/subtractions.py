@@ -53,10 +53,10 @@ class Subtractions:
         self._uses_blocks[key] = subtraction.rule_packets.uses_blocks
         self._peers.set_queries(key, subtraction.queries)
         self._remainders.set_uses(key, subtraction.remainders)
-        self._space.set_needs(key, subtraction.vm_needs)
+        self._space.vms.needs.put(key, subtraction.vm_needs)
 
     def forget(self, key: str) -> None:
         if self._uses_blocks.pop(key, None) is not None:
             self._peers.set_queries(key, ())
             self._remainders.set_uses(key, ())
-            self._space.set_needs(key, ())
+            self._space.vms.needs.put(key, ())

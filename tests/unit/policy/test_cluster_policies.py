@@ -5,7 +5,8 @@ import unittest
 from collections import Counter
 
 from k8s_neutron.kube.cluster_policy import ClusterPolicy
-from k8s_neutron.policy.cluster.address_space import BESIDE_PODS, NodeLabels, PodRanges
+from k8s_neutron.policy.cluster.address_space import NodeLabels, PodRanges
+from k8s_neutron.policy.cluster.vm_addresses import BESIDE_PODS
 from k8s_neutron.policy.ranges import Ranges
 from tests.policies import firewall
 from tests.unit.policy.random_cluster import STRANGERS
@@ -38,7 +39,7 @@ class ClusterTrial(Trial):
     def compiled_afresh(self):
         compiler = super().compiled_afresh()
         space = compiler.address_space
-        space.on_other_needs = lambda: space.set_vms(BESIDE_PODS, _VMS)
+        space.vms.on_other_needs = lambda: space.vms.put(BESIDE_PODS, _VMS)
         space.set_ranges(_RANGES)
         for name in "xy":
             space.set_subnets(name, (f"{_PREFIXES[name][0]}0/24", f"{_PREFIXES[name][1]}/64"))
