@@ -35,6 +35,7 @@ from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.policy.cluster.address_space import PodRanges
+from k8s_neutron.policy.cluster.vm_addresses import BESIDE_PODS
 from k8s_neutron.policy.model import ADDRESS_GROUP_KEY, POD_KEY, SECURITY_GROUP_KEY
 from k8s_neutron.policy.ranges import Ranges
 from k8s_neutron.runtime.queue import WorkQueue
@@ -82,6 +83,8 @@ class _Cluster:
         self._state = state = PolicyState(*self._queues, lambda uid: None)
         self._inputs = PolicyInputs(state, lambda name: NamespaceOffers(), has_address_groups=True)
         self._inputs.set_provider(is_proxy=False)
+        vms = state.compiler.address_space.vms
+        vms.on_other_needs = lambda: vms.end_wait(BESIDE_PODS)  # The cloud has no VM.
         cloud = cast(Any, self._cloud)
         failures, claims = FailureTracker(state, cloud), QuotaClaims(state, time.monotonic)
         evictor = Evictor(state, claims, cloud, cloud, time.monotonic)
