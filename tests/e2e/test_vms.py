@@ -1,5 +1,6 @@
 """Peer groups, policies that name VMs' groups, and Services of VMs."""
 
+import contextlib
 from functools import partial
 
 from tests import manual
@@ -61,7 +62,14 @@ class GuestPeerTest(LabTest):
     def delete_db(self):
         vms.set_groups(self.port)
         vms.set_tags(self.port)
-        neutron.call("DELETE", f"security-groups/{self.db['id']}")
+
+        def is_deleted():
+            # Neutron refuses while the controller is deleting a group whose rule names this one.
+            with contextlib.suppress(shell.LabError):
+                neutron.call("DELETE", f"security-groups/{self.db['id']}")
+            return not neutron.find("security_group", id=self.db["id"])
+
+        lab.eventually("the group db to go", is_deleted)
 
     def await_page(self, run, address, name=GUEST):
         lab.eventually(f"{name} at {address}", lambda: fetch(run, address) == name)
