@@ -1,6 +1,5 @@
 """Reads the cluster's objects for one command. Each kind is listed once, on first use."""
 
-import re
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, TypeVar
@@ -18,7 +17,7 @@ from k8s_neutron.kube.endpoints import ENDPOINT_SLICES_BY_UID, EndpointSlice
 from k8s_neutron.kube.external_ips import ExternalIpOffer, read_offer
 from k8s_neutron.kube.grant_record import GrantRecord
 from k8s_neutron.kube.informer import Kind, read_all
-from k8s_neutron.kube.namespace import Namespace
+from k8s_neutron.kube.namespace import NAME, Namespace
 from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.node import DRIVER_LABEL, NODE_MAPS, NODES_BY_UID, Node, NodeMap
 from k8s_neutron.kube.node_access import NODE_ACCESS, NodeAccess
@@ -30,7 +29,6 @@ from k8s_neutron.runtime.outcome import NotFound, UsageError
 T = TypeVar("T")
 ObjectT = TypeVar("ObjectT", bound=Object)
 
-_NAMESPACE_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _CONTROL_PLANE_LABEL = "node-role.kubernetes.io/control-plane"
 
 
@@ -224,7 +222,7 @@ class ClusterView:
 
 
 def is_namespace_name(text: str) -> bool:
-    return bool(_NAMESPACE_NAME.fullmatch(text))
+    return bool(NAME.fullmatch(text))
 
 
 def checked_namespace(text: str) -> str:

@@ -10,9 +10,9 @@ from ipaddress import ip_address, ip_interface
 from typing import Any
 
 from k8s_neutron.kube.client import Json
+from k8s_neutron.kube.namespace import NAME as NAMESPACE_NAME
 
 _LONGEST = 16 * 1024
-_NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 _INTERFACE = re.compile(r"(?!\.\.?$|all$|default$)[A-Za-z0-9_.-]{1,15}")
 _MAC = re.compile(r"[0-9a-f][02468ace](:[0-9a-f]{2}){5}")
@@ -106,7 +106,7 @@ def _parse_entry(entry: Json, namespace: str, position: int) -> NetworkSelection
     gateways = entry.get("default-route")
     interface = entry.get("interface") or entry.get(_OLD_INTERFACE_KEY) or f"net{position}"
     return NetworkSelection(
-        namespace=_text(entry.get("namespace") or namespace, _NAMESPACE, "a namespace's name"),
+        namespace=_text(entry.get("namespace") or namespace, NAMESPACE_NAME, "a namespace's name"),
         name=_text(entry.get("name"), _NAME, "a definition's name"),
         interface=_text(interface, _INTERFACE, "an interface's name"),
         addresses=_addresses(entry.get("ips") or [], "ips", may_have_prefix=True),
