@@ -10,7 +10,7 @@ from k8s_neutron.policy.cluster.vm_addresses import BESIDE_PODS
 from k8s_neutron.policy.ranges import Ranges
 from tests.policies import firewall
 from tests.unit.policy.random_cluster import STRANGERS
-from tests.unit.policy.trial import Trial, output_of
+from tests.unit.policy.trial import Trial, assert_follows_changes
 
 CLUSTERS = int(os.environ.get("K8S_NEUTRON_POLICY_CLUSTERS", 2000)) // 8
 
@@ -113,16 +113,7 @@ class ClusterPolicyTest(unittest.TestCase):
 
     def test_after_random_changes_they_match_it_and_a_fresh_compilation(self):
         for seed in range(-CLUSTERS // 6, 0):
-            trial = ClusterTrial(seed)
-            before = output_of(trial.compiler)
-            for _ in range(8):
-                trial.chance.some(trial.change, 2, 1)
-                reported, now = trial.compiler.settle(), output_of(trial.compiler)
-                self.check(seed, trial, Counter())
-                self.assertEqual(output_of(trial.compiled_afresh()), now, seed)
-                changed = {key for key in {*before, *now} if before.get(key) != now.get(key)}
-                self.assertLessEqual(changed, set(reported), seed)
-                before = now
+            assert_follows_changes(self, seed, ClusterTrial(seed))
 
     def test_a_pod_that_the_rules_do_not_know_yet_gets_nothing_that_is_denied(self):
         denied = 0

@@ -6,7 +6,7 @@ from collections import Counter
 
 from k8s_neutron.policy.limits import Limits
 from tests.policies.chance import NAMESPACES
-from tests.unit.policy.trial import Trial, output_of
+from tests.unit.policy.trial import Trial, assert_follows_changes, output_of
 
 CLUSTERS = int(os.environ.get("K8S_NEUTRON_POLICY_CLUSTERS", 2000))
 
@@ -28,16 +28,7 @@ class CompilerTest(unittest.TestCase):
 
     def test_after_random_changes_they_match_it_and_a_fresh_compilation(self):
         for seed in range(-CLUSTERS // 8, 0):
-            trial = Trial(seed)
-            before = output_of(trial.compiler)
-            for _ in range(8):
-                trial.chance.some(trial.change, 2, 1)
-                reported, now = trial.compiler.settle(), output_of(trial.compiler)
-                self.check(seed, trial, Counter())
-                self.assertEqual(output_of(trial.compiled_afresh()), now, seed)
-                changed = {key for key in {*before, *now} if before.get(key) != now.get(key)}
-                self.assertLessEqual(changed, set(reported), seed)
-                before = now
+            assert_follows_changes(self, seed, Trial(seed))
 
     def test_past_the_limits_nothing_opens_and_the_order_of_changes_does_not_matter(self):
         refused = cut_short = 0

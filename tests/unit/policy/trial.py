@@ -1,5 +1,7 @@
 """A random cluster beside a compiler that is told of each change."""
 
+from collections import Counter
+
 from k8s_neutron.cloud.neutron.security_group_rules import SecurityGroup
 from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.pod import Pod
@@ -140,3 +142,16 @@ def output_of(compiler):
         for key in (*desired.security_groups, *desired.address_groups)
     }
     return entries | {f"pod/{key}": port for key, port in desired.ports.items()}
+
+
+def assert_follows_changes(test, seed, trial):
+    """After each round, the output passes the test's check, is a fresh one's, and is reported."""
+    before = output_of(trial.compiler)
+    for _ in range(8):
+        trial.chance.some(trial.change, 2, 1)
+        reported, now = trial.compiler.settle(), output_of(trial.compiler)
+        test.check(seed, trial, Counter())
+        test.assertEqual(output_of(trial.compiled_afresh()), now, seed)
+        changed = {key for key in {*before, *now} if before.get(key) != now.get(key)}
+        test.assertLessEqual(changed, set(reported), seed)
+        before = now
