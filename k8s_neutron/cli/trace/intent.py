@@ -36,11 +36,10 @@ class Intent(NamedTuple):
 
 def of_policies(packet: Packet) -> Intent:
     cluster, pod, direction = packet.snapshot.cluster, packet.pod, packet.direction
-    if _is_isolated(packet):
-        if packet.peer.pod is pod:
-            return Intent(True, "a pod may always reach itself")
-        if packet.is_from_own_node is True:
-            return Intent(True, "a pod's own node always gets in")
+    if packet.peer.pod is pod and _is_isolated(packet):
+        return Intent(True, "a pod may always reach itself")
+    if packet.is_from_own_node is True and _admits_own_node(packet):
+        return Intent(True, "a pod's own node always gets in")
     doubts: list[str] = []
     if hidden := cluster.hidden(CLUSTER_POLICY.source):
         doubts.append(unknown("Whether a cluster-wide policy decides", hidden))
@@ -92,6 +91,15 @@ def _is_isolated(packet: Packet) -> bool:
         isinstance(policy, NetworkPolicy)
         or any((rule.direction, rule.action) == (packet.direction, DENY) for rule in policy.rules)
         for policy in policies_at(packet.snapshot.cluster, packet.pod, packet.direction)
+    )
+
+
+def _admits_own_node(packet: Packet) -> bool:
+    """Of the cluster-wide ingress rules, only one that has failed closed could shut a node out."""
+    return any(
+        isinstance(policy, NetworkPolicy)
+        or any(rule.direction == INGRESS and rule.networks for rule in policy.rules)
+        for policy in policies_at(packet.snapshot.cluster, packet.pod, INGRESS)
     )
 
 

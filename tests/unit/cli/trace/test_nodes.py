@@ -3,6 +3,7 @@
 from tests.unit.cli.shop import ShopTest, backends_in, notes_in
 from tests.unit.harness.nodes import node_addresses, report_node
 from tests.unit.harness.pods import add_labelled_pod
+from tests.unit.harness.policies import put_cluster_policy
 from tests.unit.harness.services import set_endpoints
 
 N1, N2, CACHE = "172.30.0.1", "172.30.0.2", "169.254.25.10"
@@ -74,6 +75,19 @@ class NodeTest(ShopTest):
         report = self.trace(f"{CACHE}:53")
         self.assert_verdict("passes", report)
         self.assertEqual("", notes_in(report))
+
+    def test_only_a_network_policy_or_a_rule_that_fails_closed_makes_room_for_the_own_node(self):
+        def admits_always(peer):
+            denial = {"name": "walls", "action": "Deny", "from": [peer]}
+            put_cluster_policy(self.harness, "platform", ingress=[denial])
+            self.settle()
+            report = self.trace("pod/a:8080", "node/n1")
+            self.assert_verdict("passes", report)
+            groups = self.harness.cloud.all("security_group", name="k8s-neutron-from-node-n1")
+            return bool(groups), "own node always gets in" in report.as_tables()
+
+        self.assertEqual((False, False), admits_always({"namespaces": {}}))
+        self.assertEqual((True, True), admits_always({"unknownPeer": {}}))
 
     def test_show_lists_the_open_ports(self):
         self.add_cache()
