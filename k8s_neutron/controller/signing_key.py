@@ -4,7 +4,6 @@ import base64
 import json
 import logging
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
@@ -30,8 +29,6 @@ LOG = logging.getLogger(__name__)
 
 _ENTRY = "v1.pem"
 _SECONDS_OF_OVERLAP = 120
-# Without a cache, each reconcile of a node's warm ports would check all their signatures.
-_CACHED_WARM_ENTRIES = 2048
 
 
 class SigningKey:
@@ -45,7 +42,6 @@ class SigningKey:
         self._former_until: dict[str, float] = {}
         self._own_id = ""
         self.id = ""  # Changes whenever the trusted keys change.
-        self._cached_verify_warm = lru_cache(_CACHED_WARM_ENTRIES)(self._verify_warm)
 
     def read(self) -> None:
         """Read the public keys, for a process that only verifies signatures."""
@@ -104,10 +100,6 @@ class SigningKey:
 
     def warm_entry(self, text: str, node: str, port_id: str) -> WarmEntry | None:
         """Return what a warm port's entry says, or None if the signature is not valid."""
-        return self._cached_verify_warm(text, node, port_id, self.id)
-
-    def _verify_warm(self, text: str, node: str, port_id: str, key_id: str) -> WarmEntry | None:
-        """Verify an entry. The argument key_id keeps a cached result from outliving the keys."""
         try:
             return annotation.verify_warm(text, self._public, node, port_id)
         except signing.Untrusted:

@@ -6,6 +6,7 @@ pod gets the port. Each write names the version that it changes, so no late writ
 
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.controller.signing_key import SigningKey
@@ -22,6 +23,14 @@ _TRIES = 3
 _SECONDS_AFTER_FAILURE = 60
 
 
+class _EntryText(NamedTuple):
+    """All that decides what an entry of one node says."""
+
+    port_id: str
+    text: str
+    key_id: str
+
+
 class PortPoolEntries:
     """The entries on all nodes. Callers hold lock(node.uid), unless a method says otherwise."""
 
@@ -36,6 +45,8 @@ class PortPoolEntries:
         # Both are by the ConfigMap's name.
         self._failed_at: dict[str, float] = {}
         self._ahead_of_watch: dict[str, NodeMap] = {}
+        # Each step for a node would otherwise check all of its signatures.
+        self._decoded: dict[str, dict[_EntryText, WarmEntry | None]] = {}  # By the Node's UID.
 
     def lock(self, node_uid: str) -> threading.RLock:
         return self._locks.of(node_uid)
@@ -48,7 +59,15 @@ class PortPoolEntries:
         else:
             self._ahead_of_watch.pop(name, None)
         node_map = self._latest(node)
-        return {port_id: bool(self._decode(node, node_map, port_id)) for port_id in node_map.warm}
+        decoded = {
+            self._text(node_map, port_id): self._decode(node, node_map, port_id)
+            for port_id in node_map.warm
+        }
+        self._decoded[node.uid] = decoded
+        return {text.port_id: bool(entry) for text, entry in decoded.items()}
+
+    def forget(self, node_uid: str) -> None:
+        self._decoded.pop(node_uid, None)
 
     def is_outdated(self, node: Node, port: Port) -> bool:
         """Return True if the port's entry names other addresses or another VLAN. Needs no lock."""
@@ -111,7 +130,13 @@ class PortPoolEntries:
 
     def _decode(self, node: Node, node_map: NodeMap, port_id: str) -> WarmEntry | None:
         """Return what the port's entry says, or None if it is missing or wrongly signed."""
-        return self._key.warm_entry(node_map.warm.get(port_id, ""), node.name, port_id)
+        text, decoded = self._text(node_map, port_id), self._decoded.setdefault(node.uid, {})
+        if text not in decoded:
+            decoded[text] = self._key.warm_entry(text.text, node.name, port_id)
+        return decoded[text]
+
+    def _text(self, node_map: NodeMap, port_id: str) -> _EntryText:
+        return _EntryText(port_id, node_map.warm.get(port_id, ""), self._key.id)
 
     def _write(self, node: Node, changes: Mapping[str, str | None]) -> None:
         for _ in range(_TRIES):

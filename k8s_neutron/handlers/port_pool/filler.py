@@ -64,6 +64,7 @@ class PortPoolFiller:
         if self._align_entries(node_uid, node):
             return Requeue("a pod may yet turn out to have a port that has no entry", 1)
         if node is None:
+            self._entries.forget(node_uid)
             return None
         step = self._next_step(node)
         if step is None:
