@@ -5,6 +5,7 @@ import argparse
 from k8s_neutron.cmd import frame
 from k8s_neutron.config.kubernetes import KubeSettings
 from k8s_neutron.config.node import NodeSettings
+from k8s_neutron.runtime import allocation
 from k8s_neutron.runtime.process import Process
 from k8s_neutron.vif import helpers
 
@@ -21,6 +22,7 @@ def _serve(args: argparse.Namespace) -> None:
     frame.start_service_log(_NAME, config, args)
     options = config.options
     kube_settings, settings = KubeSettings.read(config, is_daemon=True), NodeSettings.read(config)
+    allocation.share_one_heap()
     helpers.start()
     # The helper has been forked first, so it holds neither a copy of this code nor a credential.
     from k8s_neutron.cni.daemon import Daemon
