@@ -33,6 +33,13 @@ OPTIONS: Sections = {
             f"least {WARM_PORTS_OF_A_SMALL_CLUSTER}.",
         ),
         cfg.IntOpt(
+            "spare_network_ports",
+            default=32,
+            min=0,
+            help="Warm ports that a spare network keeps for the first pods of its namespace. "
+            "Each node gets an equal share, rounded down.",
+        ),
+        cfg.IntOpt(
             "idle_timeout",
             default=600,
             min=1,
@@ -56,6 +63,7 @@ class PortPoolSettings:
     total: int | None = 0  # The most warm ports in the cluster. With None, that follows its size.
     idle_seconds: float = 600
     spare_networks: int = 0
+    spare_network_ports: int = 0  # On each spare network, and on all nodes together.
 
     def total_for(self, nodes: int) -> int:
         return default_total(nodes) if self.total is None else self.total
@@ -73,4 +81,5 @@ class PortPoolSettings:
             total=options.ports_total_max,
             idle_seconds=options.idle_timeout,
             spare_networks=config.options.namespace_subnet.spare_networks,
+            spare_network_ports=options.spare_network_ports,
         )

@@ -43,6 +43,9 @@ class NetworkWaiters:
         with self._lock:
             return self._clock() - self._pods[pod][1] if pod in self._pods else 0
 
+    def has_pods(self, namespace: str) -> bool:
+        return bool(self._pods_of(namespace))
+
     def last_error(self, namespace: str) -> Problem | None:
         """Return the failure of the namespace's last reconcile, for its pods' Events."""
         return self._last_errors.get(namespace)
@@ -61,7 +64,7 @@ class NetworkWaiters:
 
     def recheck_full(self, namespace: str) -> bool:
         """Clear the mark of a full namespace if no pod waits. Return True if the mark stays."""
-        if namespace in self._full and not self._pods_of(namespace):
+        if namespace in self._full and not self.has_pods(namespace):
             self._full.discard(namespace)
         return namespace in self._full
 

@@ -1,14 +1,16 @@
 """Keeps work that nobody waits for out of the way of pods that are starting."""
 
+import contextlib
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from k8s_neutron.runtime.outcome import Requeue
 
 _SECONDS_WITHOUT_PROGRESS = 5  # After that, a pod is stuck and holds nothing back.
 _SECONDS_FOR_EACH_POD = 0.4  # In a burst, kubelet reports no pod until it has got far with all.
 _LONGEST_HOLD = 30  # Pods may never stop coming, and port pools must be refilled all the same.
+_LONGEST_HOLD_FOR_NETWORKS = 120  # Each network takes Neutron seconds.
 
 
 class StartingPods:
@@ -18,6 +20,7 @@ class StartingPods:
         self._clock = clock
         self._lock = threading.Lock()
         self._progressed_at: OrderedDict[str, float] = OrderedDict()
+        self._networks_awaited = 0
         self._held_since = self._held_last = float("-inf")
 
     def note(self, key: str) -> None:
@@ -32,18 +35,30 @@ class StartingPods:
         with self._lock:
             self._progressed_at.pop(key, None)
 
+    @contextlib.contextmanager
+    def awaiting_network(self) -> Iterator[None]:
+        """Hold background work back while a network is built for pods that wait for it."""
+        with self._lock:
+            self._networks_awaited += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._networks_awaited -= 1
+
     def defer(self) -> Requeue | None:
         """Return a Requeue if background work is to wait. Call this before each of its requests."""
         with self._lock:
             self._forget_stuck()
-            if not self._progressed_at:
+            if not (self._progressed_at or self._networks_awaited):
                 self._held_last = float("-inf")
                 return None
             now = self._clock()
             if now - self._held_last > _SECONDS_WITHOUT_PROGRESS:
                 self._held_since = now
             self._held_last = now
-            if now - self._held_since >= _LONGEST_HOLD:
+            longest = _LONGEST_HOLD_FOR_NETWORKS if self._networks_awaited else _LONGEST_HOLD
+            if now - self._held_since >= longest:
                 return None
             return Requeue("pods are starting", 1)
 

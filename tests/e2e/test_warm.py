@@ -91,6 +91,7 @@ class WarmTest(LabTest):
 
     @thorough
     def test_a_namespace_gets_the_spare_network_and_the_ports_that_it_asks_for(self):
+        self.namespace("before").network()  # The next spare network then has no ports for a while.
         lab.await_rest()
         (spare,) = neutron.find("network", name="k8s-neutron-spare")
         namespace = self.namespace("eager")
@@ -111,6 +112,19 @@ class WarmTest(LabTest):
         self.assert_reaches(pods["n1"].ready(), pods["n2"].ready().ip)
         (successor,) = neutron.find("network", name="k8s-neutron-spare")
         self.assertNotEqual(spare["id"], successor["id"])
+
+    @thorough
+    def test_a_new_namespace_starts_a_burst_without_any_new_port(self):
+        lab.await_rest()
+        (spare,) = neutron.find("network", name="k8s-neutron-spare")
+        lab.eventually(
+            "32 ports", lambda: len(lab.warm_ports(network_id=spare["id"])) == 32, 300, 2
+        )
+        warm = {port["id"] for n in ("n1", "n2") for port in await_ready_ports(spare["id"], n, 16)}
+        namespace = self.namespace("burst").name
+        pods = [self.pod(f"p{n}", f"n{n % 2 + 1}", namespace=namespace) for n in range(10)]
+        self.assertLess({pod.interface()["port"] for pod in pods}, warm)
+        self.assert_reaches(pods[0].ready(), pods[1].ready().ip)
 
     @thorough
     def test_warm_ports_give_their_quota_to_a_pod_that_has_none(self):

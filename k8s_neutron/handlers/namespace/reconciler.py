@@ -45,6 +45,7 @@ class NamespaceReconciler(ObjectReconciler[Namespace]):
         self._offers = context.offers
         self._networks = context.project.networks
         self._network_waiters = context.network_waiters
+        self._starting_pods = context.starting_pods
         self._builder = builder
         self._spares = spares
         self._port_pools = port_pools
@@ -126,13 +127,19 @@ class NamespaceReconciler(ObjectReconciler[Namespace]):
             return
         if not self._networks.may_exist(uid) and not self._projects.of(uid):
             self._port_pools.note_new_namespace(namespace.name)
+        is_awaited = self._network_waiters.has_pods(uid)
+        with self._starting_pods.awaiting_network() if is_awaited else contextlib.nullcontext():
+            self._build_or_assign(namespace, may_be_full)
+        self._port_pools.request_resize()
+
+    def _build_or_assign(self, namespace: Namespace, may_be_full: bool) -> None:
+        uid = namespace.uid
         if networks := self._networks.fetch(uid):
             self._builder.complete(networks[0], may_be_full)
         elif not self._projects.of(uid) and self._spares.assign_to(namespace):
             self._network_waiters.enqueue_pods(uid)
         else:
             self._builder.complete(self._networks.create(uid, namespace.name), may_be_full)
-        self._port_pools.request_resize()
 
     def _reference_to_deleted(self, uid: str) -> ObjectReference | None:
         """Return the subject for Events about a deleted namespace, named after its network."""

@@ -31,6 +31,8 @@ class PortPool:
     placement: Placement | None  # None for a pool from before the start, until it is recognised.
     size_at_start: int | None = None  # The pool does not outgrow this until someone asks for it.
     demand: PoolDemand = field(default_factory=PoolDemand)
+    # The bursts that a spare network's pool is ready for, although no pod has shown a need.
+    guesses: PoolDemand = field(default_factory=PoolDemand)
 
 
 class PoolTarget(NamedTuple):
@@ -65,7 +67,7 @@ class PortPools:
         self._clock = clock
         self._lock = threading.Lock()
         self._pools: dict[str, PortPool] = {}
-        self._first_bursts = FirstBursts()
+        self._first_bursts = FirstBursts(clock())
         self._caps: dict[str, _Cap] = {}  # By scope.
         self.targets: Mapping[str, Mapping[str, PoolTarget]] = {}  # By Node's UID and pool.
         self.choices: ChoicesByPlacement | None = None  # They are unknown until the first resize.
@@ -94,21 +96,26 @@ class PortPools:
             self._first_bursts.note_namespace(name, self._clock())
 
     def expect_first_bursts(self, spares: Iterable[Placement], node_uids: Collection[str]) -> None:
-        """Give the spare networks pools for as many pods as new namespaces have lately begun with.
+        """Give the spare networks pools for the first pods of their namespaces.
 
         A pool's key does not name a namespace, so the ports go with the network to its namespace.
+        A node's share is rounded down, since nothing tells which nodes a smaller burst will use.
         """
         with self._lock:
-            now = self._clock()
+            now, nodes = self._clock(), max(len(node_uids), 1)
             since = now - self._settings.idle_seconds
-            size = self._first_bursts.on_each_node(len(node_uids), since)
-            for placement in spares if size else ():
+            seen = self._first_bursts.largest(since) // nodes
+            may_guess = self._first_bursts.are_rare(now)
+            guessed = self._settings.spare_network_ports // nodes if may_guess else 0
+            for placement in spares if seen or guessed else ():
                 for node_uid in node_uids:
                     key = pool_key(node_uid, placement)
                     pool = self._pools.setdefault(key, PortPool(placement.network_id, placement))
-                    if pool.demand.largest_burst(since) < size:
-                        pool.placement, pool.size_at_start = placement, None
-                        pool.demand.note_burst(size, now)
+                    pool.placement, pool.size_at_start = placement, None
+                    if pool.demand.largest_burst(since) < seen:
+                        pool.demand.note_burst(seen, now)
+                    if guessed:
+                        pool.guesses.note_burst(guessed, now)
 
     def recognise(self, placement_of: Callable[[str], Placement | None]) -> None:
         """Fill in the placements of pools from before the start, so they can replace lost ports."""
@@ -152,12 +159,14 @@ class PortPools:
     def _size_request(self, key: str, pool: PortPool, usage: PoolUsage) -> PoolSizeRequest:
         settings = self._settings
         held = usage.sizes.get(key, 0)
-        burst = pool.demand.largest_burst(since=self._clock() - settings.idle_seconds)
+        since = self._clock() - settings.idle_seconds
+        burst = pool.demand.largest_burst(since)
         needed = max(burst, usage.annotated_sizes.get(key, 0))
         size = 0
         # A rolling restart replaces every running pod, faster than Neutron creates ports.
         if wanted := max(needed, usage.running.get(key, 0)):
-            size = min(max(wanted, settings.min_size), settings.max_size)
+            size = max(wanted, settings.min_size)
+        size = min(max(size, pool.guesses.largest_burst(since)), settings.max_size)
         if pool.size_at_start is not None:
             # A pool without a placement cannot create ports.
             size = min(size, pool.size_at_start if pool.placement else held)

@@ -23,6 +23,8 @@ from k8s_neutron.kube.namespace import WARM_ANNOTATION
 CLUSTER, PROJECT_SCOPE = "cluster", "project/"
 BURST_SECONDS = 30  # Pods within this time count as one burst: no refill is sure to come sooner.
 
+# Ports that a namespace leaves unused cost Neutron more than its network, so guesses are rare.
+_SECONDS_BETWEEN_GUESSES = 120
 _MOST_DIGITS = 9
 _SHARE_OF_QUOTA = 0.9
 
@@ -69,7 +71,8 @@ class PoolDemand:
 class FirstBursts:
     """Counts the pods with which new namespaces begin, so that a spare network can expect them."""
 
-    def __init__(self) -> None:
+    def __init__(self, now: float) -> None:
+        self._last_namespace_at = now  # One may have come just before a restart.
         self._new: dict[str, tuple[float, set[str]]] = {}  # By name: since when, and its pods.
         self._bursts = PoolDemand()
 
@@ -77,6 +80,11 @@ class FirstBursts:
         recent = now - BURST_SECONDS
         self._new = {other: seen for other, seen in self._new.items() if seen[0] > recent}
         self._new[name] = now, set()
+        self._last_namespace_at = now
+
+    def are_rare(self, now: float) -> bool:
+        """Return True if no namespace has come lately, so that a burst may be guessed at."""
+        return now - self._last_namespace_at >= _SECONDS_BETWEEN_GUESSES
 
     def note_pod(self, namespace: str, identity: str, now: float) -> None:
         since, pods = self._new.get(namespace, (float("-inf"), set()))
@@ -84,12 +92,8 @@ class FirstBursts:
             pods.add(identity)
             self._bursts.note_burst(len(pods), now)
 
-    def on_each_node(self, nodes: int, since: float) -> int:
-        """Return each node's share of the largest burst after this time.
-
-        It is rounded down, since nothing tells which nodes will get the pods of a smaller burst.
-        """
-        return self._bursts.largest_burst(since) // max(nodes, 1)
+    def largest(self, since: float) -> int:
+        return self._bursts.largest_burst(since)
 
 
 @dataclass(frozen=True)

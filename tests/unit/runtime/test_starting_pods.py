@@ -10,7 +10,7 @@ class StartingPodsTest(unittest.TestCase):
         self.starting_pods = StartingPods(self.clock)
 
     def seconds_deferred(self, each_second):
-        for second in range(100):
+        for second in range(200):
             each_second()
             if not self.starting_pods.defer():
                 return second
@@ -34,3 +34,8 @@ class StartingPodsTest(unittest.TestCase):
         for _ in range(2):
             self.assertEqual(30, self.seconds_deferred(another_pod))
             self.clock.now += 60
+
+    def test_a_network_that_pods_wait_for_holds_chores_back_longer(self):
+        with self.starting_pods.awaiting_network():
+            self.assertEqual(120, self.seconds_deferred(lambda: None))
+        self.assertEqual(0, self.seconds_deferred(lambda: None))

@@ -54,7 +54,7 @@ class Simulation:
         self.harness = harness = Harness(
             services={"provider": "amphora" if seed % 7 == 6 else "ovn"},
             policies={"address_groups": seed % 3 != 0},
-            port_pools={"min_size": 1, "max_size": 2, "total": 4},
+            port_pools={"min_size": 1, "max_size": 2, "total": 4, "spare_network_ports": 2},
             tenants=self.has_tenants,
             start=False,  # Each process builds a controller of its own.
         )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from html import escape
 
-_WIDTH, _LABELS, _LONGEST_BAR, _ROW = 680, 180, 420, 26
+_WIDTH, _LABELS, _LONGEST_BAR, _ROW = 720, 220, 420, 26
 
 
 def bars(panels: Mapping[str, Mapping[str, float]], stressed: str) -> str:

@@ -11,14 +11,15 @@ from ..shell import step, wait_for, write
 from . import chart, pods, rolling, usage
 from .pods import Times
 
-ONE, WARM, COLD = "one pod", "burst of 30, warmed", "burst of 30, cold"
-AGAIN = "burst of 30, in the next new namespace"
+ONE, WARM = "one pod", "burst of 30, warmed"
+NEW, COLD = "burst of 30, in a new namespace", "burst of 30, without warm ports"
 BURST, ROLLING = "burst of 30", "rolling restart of 30"
 FIRST, DENIED = "first pod of a namespace", "first pod of a namespace with a default-deny policy"
 
 # A shared machine's speed drifts, so all but the slowest get a turn on each side of it.
 _TURNS = (peers.OURS, "bridge", "kuryr", "bridge", peers.OURS)
-_COMPARED = ((ONE, ONE), (WARM, BURST), (COLD, BURST))  # Ours, and the peers' counterpart.
+# Each pair has our measure, and the peers' counterpart.
+_COMPARED = ((ONE, ONE), (WARM, BURST), (NEW, BURST), (COLD, BURST))
 _SINGLES = 6
 _BURST = 30
 _NAMESPACES = 3
@@ -62,28 +63,37 @@ def _with_ours() -> Times:
     times[FIRST] = [first_pod(f"bench-new-{n}", node, probe) for n, node in enumerate(nodes)]
     step("The same, each with a policy that denies everything")
     times[DENIED] = [_first_denied_pod(f"bench-deny-{n}", node) for n, node in enumerate(nodes)]
+    pods.await_rest()
+    # It follows another namespace closely, so its spare network has no warm ports.
+    cold = pods.add_namespace("bench-cold")
     for prefix in ("new", "deny"):
         for number in range(_NAMESPACES):
             kube_api.call("DELETE", f"namespaces/bench-{prefix}-{number}")
-    wait_for("their networks to go", lambda: len(pods.leftovers()) <= 2, 240, 1)
-    # In a new namespace, these pods would earn the spare network warm ports.
+    wait_for("their networks to go", lambda: len(pods.leftovers()) <= 3, 240, 1)
     times[ONE] = _singles(probe, namespace)
-    for title, name in ((COLD, "bench-cold"), (AGAIN, "bench-again")):
-        pods.await_rest()  # The spare network gets its warm ports meanwhile.
-        times[title] = _burst(probe, pods.add_namespace(name))
-        kube_api.call("DELETE", f"namespaces/{name}")
+    times[COLD] = _burst(probe, cold)
+    kube_api.call("DELETE", f"namespaces/{cold}")
     times[ROLLING] = _rolling_restart(probe, namespace)
+    _await_warm_ports("k8s-neutron-spare")
+    times[NEW] = _burst(probe, pods.add_namespace("bench-burst"))
+    kube_api.call("DELETE", "namespaces/bench-burst")
     share = _BURST // len(NODES)
     asked = {"metadata": {"annotations": {product.WARM_ANNOTATION: str(share)}}}
     kube_api.call("PATCH", f"namespaces/{namespace}", asked)
-    wait_for("warm ports", lambda: _warm_ports(namespace) >= _BURST, 240, 2)
+    _await_warm_ports(f"k8s-neutron-ns-{namespace}")
     return times | {WARM: _burst(probe, namespace)}
 
 
-def _warm_ports(namespace: str) -> int:
-    (network,) = neutron.find("network", name=f"k8s-neutron-ns-{namespace}")
-    ports = neutron.find("port", network_id=network["id"], status="ACTIVE", fields="name")
-    return sum(port["name"].startswith("k8s-neutron-warm-") for port in ports)
+def _await_warm_ports(network_name: str) -> None:
+    """Until the network has enough for a burst, and the machine is at rest."""
+    (network,) = neutron.find("network", name=network_name)
+
+    def has_enough() -> bool:
+        ports = neutron.find("port", network_id=network["id"], status="ACTIVE", fields="name")
+        return sum(port["name"].startswith("k8s-neutron-warm-") for port in ports) >= _BURST
+
+    wait_for(f"warm ports on {network_name}", has_enough, 300, 2)
+    pods.await_rest()
 
 
 def first_pod(namespace: str, node: str, probe: str, rests: bool = True) -> float:
@@ -136,7 +146,7 @@ def _burst(probe: str, namespace: str) -> list[float]:
 
 def _compare_with_bridge(ours: Sequence[Times], bridge: Sequence[Times]) -> None:
     """Each of our turns is compared with the bridge's turn beside it."""
-    for title, theirs in (*_COMPARED, (AGAIN, BURST), (ROLLING, ROLLING)):
+    for title, theirs in (*_COMPARED, (ROLLING, ROLLING)):
         for name, pick in (("median", statistics.median), ("slowest", max)):
             pairs = zip(ours, bridge, strict=True)
             ratios = ", ".join(
@@ -157,6 +167,7 @@ def _compare_with_kuryr(times: Mapping[str, Times]) -> None:
         "Burst of 30": {
             "bridge": bridge[BURST],
             f"{peers.OURS}, warmed": ours[WARM],
+            f"{peers.OURS}, new namespace": ours[NEW],
             f"{peers.OURS}, cold": ours[COLD],
             "Kuryr": kuryr[BURST],
         },

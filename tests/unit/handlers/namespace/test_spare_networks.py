@@ -4,7 +4,13 @@ from dataclasses import replace
 from tests.unit.harness.events import event_reasons
 from tests.unit.harness.namespaces import networks_of
 from tests.unit.harness.pods import interface_of, run_pods
-from tests.unit.harness.port_pools import spare_networks, stay_idle, warm_harness, warm_ports
+from tests.unit.harness.port_pools import (
+    ask_for_warm_ports,
+    spare_networks,
+    stay_idle,
+    warm_harness,
+    warm_ports,
+)
 from tests.unit.harness.requests import neutron_outage, neutron_writes
 
 
@@ -58,6 +64,24 @@ class SpareNetworksTest(unittest.TestCase):
         self.harness.clock.now -= 1  # Before the first one's retry.
         self.harness.run(20)
         self.assertEqual([self.spare], networks_of(self.harness, first))
+
+    def test_no_chore_runs_beside_the_build_of_a_network_that_a_pod_waits_for(self):
+        deferred = []
+
+        def work_meanwhile(method, path):
+            if path.endswith("add_router_interface"):
+                self.harness.clock.now += 20
+                deferred.append(bool(self.harness.context.starting_pods.defer()))
+
+        self.harness.kube.add("namespaces", "first")  # It takes the spare network.
+        self.harness.run(1)
+        self.cloud.before_request = work_meanwhile
+        controller = self.harness.controllers.pop("namespace")
+        self.harness.kube.add("namespaces", "second")
+        run_pods(self.harness, "a", namespace="second", seconds=1)
+        self.harness.controllers["namespace"] = controller
+        self.harness.run(20)
+        self.assertEqual([True, False], deferred)  # Nobody waits for the next spare network.
 
     def test_those_that_fit_stay_when_one_more_does_not(self):
         self.cloud.quotas["network"] = len(self.cloud.all("network")) + 1
@@ -143,6 +167,44 @@ class WarmPortsOnSpareNetworkTest(unittest.TestCase):
         self.harness.run(20)
         self.assertEqual(waiting, self.on_spare())
         stay_idle(self.harness, 700)
+        self.assertEqual(set(), self.on_spare())
+
+    def expect_bursts(self, ports):
+        self.harness.pool_settings = replace(self.harness.pool_settings, spare_network_ports=ports)
+        self.harness.restart()
+        self.harness.wait(3)
+
+    def test_the_first_namespace_in_a_while_finds_warm_ports_for_a_burst(self):
+        self.expect_bursts(9)
+        waiting = self.on_spare()
+        self.assertEqual(8, len(waiting))
+        self.harness.cloud.requests.clear()
+        self.harness.restart()
+        self.harness.wait(15)
+        self.assertEqual([], neutron_writes(self.harness))
+        self.assertEqual(waiting, self.begin_namespace("burst", 8))
+
+    def test_frequent_namespaces_with_one_pod_waste_no_ports(self):
+        self.expect_bursts(8)
+        for number in range(3):
+            self.begin_namespace(f"small-{number}", 1)
+            self.harness.wait(1)
+            self.assertEqual(set(), self.on_spare())
+
+    def test_the_ports_that_a_namespace_leaves_unused_go_after_an_idle_time(self):
+        self.expect_bursts(8)
+        waiting = self.on_spare()
+        self.harness.kube.add("namespaces", "empty")
+        self.harness.wait(2)
+        self.assertLessEqual(waiting, warm_ports(self.harness).keys())
+        stay_idle(self.harness, 600)
+        self.assertEqual(set(), waiting & warm_ports(self.harness).keys())
+
+    def test_ports_that_pods_ask_for_come_before_those_for_a_burst(self):
+        self.harness.pool_settings = replace(self.harness.pool_settings, total=14)
+        self.expect_bursts(8)
+        ask_for_warm_ports(self.harness, "7")
+        self.harness.run(20)
         self.assertEqual(set(), self.on_spare())
 
     def test_later_pods_of_a_namespace_do_not_count(self):
