@@ -17,6 +17,8 @@ _ROUNDS = 5
 _PATIENCE = 60
 _PAUSE = 0.2  # More tries would take the processor from Neutron.
 _POLICIES = "/apis/networking.k8s.io/v1/namespaces/default/networkpolicies"
+_SECOND_GROUP = "k8s-neutron-policy-default/bench-second"
+_RULE = "direction ethertype protocol port_range_min port_range_max remote_ip_prefix".split()
 
 
 def measure(client: Path, pods: Sequence[str]) -> dict[str, list[float]]:
@@ -41,21 +43,41 @@ def measure(client: Path, pods: Sequence[str]) -> dict[str, list[float]]:
                 timed("first policy", False, "POST", _POLICIES, body=_policy("first", 1))
                 timed("one more policy", True, "POST", _POLICIES, body=_policy("second", 8080))
                 timed("edited policy", False, "PATCH", second, body=_policy("second", 2))
+                (group,) = neutron.find("security_group", name=_SECOND_GROUP)
                 kube_api.call("DELETE", second)
                 wait_for("its group to go", lambda: not any("second" in name for name in _groups()))
+                times.setdefault("a like group alone", []).append(_add_copy(group, pods))
                 timed("last policy deleted", True, "DELETE", first)
                 wait_for("the groups to go", lambda: not any(_groups()))
-                times.setdefault("the ports' updates alone", []).append(_update_ports(pods))
+                (extra,) = neutron.find("security_group", name=VM_GROUP)
+                seconds = _update_ports(pods, extra["id"])
+                times.setdefault("the ports' updates alone", []).append(seconds)
         finally:
             for policy_path in (first, second):
                 kube_api.call("DELETE", policy_path)
     return times
 
 
-def _update_ports(pods: Sequence[str]) -> float:
-    """What Neutron needs for any change of these ports' groups, two at a time."""
+def _add_copy(group: Json, pods: Sequence[str]) -> float:
+    """What Neutron needs to create a group with these rules, and to add it to the ports."""
+    began, project = time.monotonic(), {"project_id": group["project_id"]}
+    copy = neutron.create("security_group", name="bench-copy", **project)
+    try:
+        for rule in copy["security_group_rules"]:
+            neutron.call("DELETE", f"security-group-rules/{rule['id']}")
+        rules = [
+            {field: rule[field] for field in _RULE} | project | {"security_group_id": copy["id"]}
+            for rule in group["security_group_rules"]
+        ]
+        neutron.call("POST", "security-group-rules", {"security_group_rules": rules})
+        return time.monotonic() - began + _update_ports(pods, copy["id"])
+    finally:
+        neutron.call("DELETE", f"security-groups/{copy['id']}")
+
+
+def _update_ports(pods: Sequence[str], group_id: str) -> float:
+    """What Neutron needs to add the group to these ports, two at a time."""
     ports = [neutron.find("port", name=f"default/{name}")[0] for name in pods]
-    (extra,) = neutron.find("security_group", name=VM_GROUP)
 
     def update(more: list[str], port: Json) -> None:
         groups = [*port["security_groups"], *more]
@@ -63,7 +85,7 @@ def _update_ports(pods: Sequence[str]) -> float:
 
     with ThreadPoolExecutor(2) as workers:
         began = time.monotonic()
-        list(workers.map(partial(update, [extra["id"]]), ports))
+        list(workers.map(partial(update, [group_id]), ports))
         seconds = time.monotonic() - began
         list(workers.map(partial(update, []), ports))
     return seconds
