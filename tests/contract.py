@@ -6,6 +6,7 @@ The unit tests run it against both fake clouds, and the end-to-end tests against
 import uuid
 
 from k8s_neutron.cloud.mark import OwnedResources
+from k8s_neutron.cloud.neutron.revision_tags import tag_for
 from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
 from k8s_neutron.cloud.octavia import providers
 from k8s_neutron.cloud.octavia.load_balancers import LoadBalancerCache
@@ -127,13 +128,34 @@ class CloudContract:
         for action in ("remove_addresses", "add_addresses"):
             assert_shows(*of_peers, neutron.act, *of_peers, action, addresses=["192.0.2.1/32"])
 
-    def test_that_lists_leave_out_a_tag(self):
-        neutron, on = self.neutron, {"network_id": self.subnet("192.168.84.0/24")["network_id"]}
-        port = self.make("port", **on)["id"]
-        untagged = {"id": port, "not-tags": "contract"}
-        self.assertEqual(1, len(neutron.search("port", **untagged)))
-        neutron.set_tags("port", port, ["contract"])
-        self.assertEqual([], neutron.search("port", **untagged))
+    def test_that_revision_tags_show_what_has_changed(self):
+        neutron, subnet = self.neutron, self.subnet("192.168.84.0/24")
+        port = self.make("port", network_id=subnet["network_id"])["id"]
+        ids = {"port": port, "subnet": subnet["id"], "network": subnet["network_id"]}
+        for kind, resource_id in ids.items():
+
+            def matches(kind=kind, resource_id=resource_id, **filters):
+                return bool(neutron.search(kind, id=resource_id, **filters))
+
+            neutron.set_tags(kind, resource_id, ["other"])
+            for name in ("first", "second"):
+                neutron.tag_with_revision(kind, neutron.get(kind, resource_id))
+                raw = neutron.get(kind, resource_id)
+                revision = raw["revision_number"]
+                tag, later = tag_for(revision), list(range(revision + 1, revision + 121))
+                self.assertCountEqual(["other", tag], raw["tags"])
+                self.assertFalse(matches(**{"not-tags-any": f"{tag_for(0)},{tag}"}))
+                self.assertTrue(matches(**{"not-tags-any": tag_for(0)}))
+                self.assertFalse(matches(tags=tag, revision_number=later))
+                neutron.update(kind, resource_id, name=name)
+                self.assertTrue(matches(tags=tag, revision_number=later))
+
+    def test_that_the_quotas_count_what_a_list_has(self):
+        neutron, subnet = self.neutron, self.subnet("192.168.85.0/24")
+        self.make("port", network_id=subnet["network_id"])
+        for kind in ("port", "subnet", "network"):
+            listed = neutron.search(kind, project_id=neutron.project_id)
+            self.assertEqual(len(listed), neutron.count(kind))
 
     def test_router_interfaces(self):
         neutron, subnet = self.neutron, self.subnet("192.168.79.0/24")

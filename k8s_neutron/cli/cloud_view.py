@@ -12,6 +12,7 @@ from k8s_neutron.cloud.neutron.policy_groups import ADDRESS_GROUP, GROUP
 from k8s_neutron.cloud.neutron.port_binder import PortBinder
 from k8s_neutron.cloud.neutron.trunks import Trunks
 from k8s_neutron.cloud.octavia.client import Octavia
+from k8s_neutron.cloud.pages import id_batches
 from k8s_neutron.cloud.session import CloudError, Json, ProjectUnavailable
 from k8s_neutron.controller.cloud_resource import LOAD_BALANCER, SECRET
 from k8s_neutron.runtime.outcome import Outage, Problem
@@ -37,7 +38,6 @@ DISABLED = "DISABLED"  # The commands show this status for a resource whose admi
 # A cloud may lack these kinds, or hide them from the project.
 _OPTIONAL = (FLOATING_IP, QOS, ADDRESS_GROUP, ROUTER, SUBNET_POOL, DROP_LOG)
 _ONLY_IN_CLUSTERS_PROJECT = (QOS, SUBNET_POOL)
-_IDS_IN_A_URL = 100
 
 
 @dataclass(frozen=True)
@@ -189,10 +189,8 @@ class CloudView:
 
     def on_networks(self, kind: str, network_ids: Iterable[str]) -> list[Resource]:
         """Return the ports or the subnets of these networks, whichever project has them."""
-        ids, resources = sorted(set(network_ids)), []
-        for first in range(0, len(ids), _IDS_IN_A_URL):
-            resources += self.search(kind, network_id=ids[first : first + _IDS_IN_A_URL])
-        return resources
+        batches = id_batches(set(network_ids))
+        return [resource for ids in batches for resource in self.search(kind, network_id=ids)]
 
     def octavia_in(self, project: str) -> Octavia:
         return self.owned.tenants.octavia_in(project, self.octavia)

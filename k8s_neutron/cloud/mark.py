@@ -6,11 +6,13 @@ owner_keys.py defines.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.owner_keys import key_of_misplaced, names_project, owner_in, project_in
+from k8s_neutron.cloud.pages import id_batches
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.cloud.tenant_projects import TenantProjects
 
@@ -115,6 +117,24 @@ class OwnedResources:
         found = neutron.search(kind, project_id=neutron.project_id, description=description)
         # Neutron ignores a filter that it does not know, and MySQL ignores case.
         return sorted((raw for raw in found if self.mark_of(raw) == mark), key=age)
+
+    def list_marks(
+        self, kind: str, purpose: str, project: str, known_ids: Iterable[str]
+    ) -> list[Json]:
+        """Return the MARK_FIELDS of the project's resources that have this purpose.
+
+        In a large project, only the known ones and those of the last whole listing are read. A
+        create whose answer was lost is then found one resync later.
+        """
+        neutron = self.neutron_in(project)
+        if listed := neutron.last_listed(kind):
+            ids = {*known_ids, *(raw["id"] for raw in listed if self.owner_of(raw, purpose))}
+            search = partial(neutron.search, kind, fields=list(MARK_FIELDS))
+            raws = [raw for batch in id_batches(ids) for raw in search(id=batch)]
+        else:
+            raws = neutron.list_project(kind, MARK_FIELDS)
+        in_project = (raw for raw in raws if self.project_with(raw) == project)
+        return [raw for raw in in_project if self.owner_of(raw, purpose)]
 
     def create(
         self, kind: str, purpose: str, owner: str | None = None, /, **fields: object

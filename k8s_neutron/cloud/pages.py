@@ -1,16 +1,24 @@
 """Reads the lists of Neutron and Octavia, which both split them into pages in the same way."""
 
 import urllib.parse
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.outcome import Outage
 
 PAGE = 500
+_IDS_IN_A_URL = 75  # Some servers refuse a URL of 4,096 bytes.
 
 
 def plural(kind: str) -> str:
     return f"{kind[:-1]}ies" if kind.endswith("policy") else f"{kind}s"
+
+
+def id_batches(ids: Iterable[str]) -> list[list[str]]:
+    """Split the ids of a filter among as many requests as their URLs need."""
+    ordered = sorted(ids)
+    starts = range(0, len(ordered), _IDS_IN_A_URL)
+    return [ordered[start : start + _IDS_IN_A_URL] for start in starts]
 
 
 def read_all(api: str, kind: str, get_page: Callable[..., Json], filters: Json) -> list[Json]:

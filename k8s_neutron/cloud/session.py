@@ -279,7 +279,8 @@ def _answer(api: str, reply: requests.Response) -> Json:
     """Return the body of a successful reply, or raise the Problem that the reply stands for."""
     status = reply.status_code
     try:
-        answer = reply.json() if reply.content else {}
+        # Neutron answers null when it has added a tag.
+        answer = {} if reply.content in (b"", b"null") else reply.json()
     except ValueError:
         answer = None
     if status < 300 and isinstance(answer, dict):

@@ -74,6 +74,11 @@ class LoadBalancerResources:
                 fate = f"{cause}, so it is to be detached and kept for a day"
                 yield CloudResource("floatingip", floating_ip.id, floating_ip.address, fate, owner)
 
+    def vip_ports_among(self, ports: Iterable[Json]) -> list[Json]:
+        """Return the ports that a provider has created for the VIPs of these load balancers."""
+        ids = {load_balancer.id for load_balancer in self.load_balancers.all()}
+        return [port for port in ports if self.vip_ports.load_balancer_id(port) in ids]
+
     def read_members(self, owner: str) -> None:
         """Read a load balancer's members. Until they are known, no pod's port can be deleted."""
         if self.load_balancers.cached(owner):

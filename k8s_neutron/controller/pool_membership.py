@@ -1,5 +1,8 @@
 """Tells the handlers of pods whether a load balancer still has an address as a member."""
 
+from collections.abc import Collection
+
+from k8s_neutron.cloud.session import Json
 from k8s_neutron.controller.load_balancer_resources import LoadBalancerResources
 
 
@@ -20,6 +23,9 @@ class PoolMembership:
         """
         for resources in self._kinds:
             resources.syncers.schedule_rereads()
+
+    def vip_ports_among(self, ports: Collection[Json]) -> list[Json]:
+        return [port for kind in self._kinds for port in kind.vip_ports_among(ports)]
 
     def may_wrongly_send_to(self, address: str, seconds_gone: float, project: str) -> bool:
         """Return True if the next holder of a departed pod's address could get its traffic."""

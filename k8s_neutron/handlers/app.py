@@ -29,6 +29,7 @@ from k8s_neutron.handlers import (
     pod,
     port_pool,
     port_report,
+    revision_tag,
     service,
     service_table,
     tenant_project,
@@ -95,6 +96,7 @@ class ControllerApp:
         node_access.setup(manager, context)
         drop_log.setup(manager, context, policies)
         port_report.setup(manager, context)
+        revision_tag.setup(manager, context)
         service_table.setup(manager, context)
         manager.add_controller(queues.SHARE, context.shares, workers=2)
         tenant_project.setup(manager, context, policies)

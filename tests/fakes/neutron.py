@@ -15,7 +15,7 @@ from tests.fakes.trunks import FakeTrunks
 
 INTERFACE = "network:router_interface"
 DISTRIBUTED, SNAT = f"{INTERFACE}_distributed", "network:router_centralized_snat"
-_FILTERS = ("id", "name", "network_id", "device_id", "device_owner", "router:external")
+_FILTERS = "id name network_id device_id device_owner router:external revision_number".split()
 _RULE = """
     direction ethertype protocol port_range_min port_range_max
     remote_ip_prefix remote_group_id remote_address_group_id
@@ -240,7 +240,8 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeLogs, FakeRevisions, FakeProjects):
         if kind == "quota" and rest[-1] != "details":
             return {"quota": dict(self.quotas_of(login))}
         if kind == "quota":
-            limits = self.quotas_of(login).items()
+            unlimited = dict.fromkeys(("port", "subnet", "network"), -1)
+            limits = (unlimited | self.quotas_of(login)).items()
             counts = {k: {"used": self.used(k, login), "limit": n} for k, n in limits}
             return {"quota": counts}
         if kind == "extension":
@@ -254,7 +255,9 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeLogs, FakeRevisions, FakeProjects):
             return {kind: self.add(kind, **self._with_binding(body[kind]))}
         resource = self._require(kind, rest[0])
         self.require_rights(method, kind, rest, resource, login)
-        if method == "DELETE":
+        if rest[1:-1] == ["tags"]:
+            self._change_tag(method, resource, rest[-1])
+        elif method == "DELETE":
             self.delete(kind, resource)
         elif rest[-1].endswith("_subports"):
             getattr(self, rest[-1])(resource, **body)
@@ -277,6 +280,12 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeLogs, FakeRevisions, FakeProjects):
                 fields["fixed_ips"] = self._addresses(resource["network_id"], asked, resource)
             resource.update(self._with_binding(fields))
         return {kind: resource}
+
+    def _change_tag(self, method, resource, tag):
+        if method == "DELETE" and tag not in resource["tags"]:
+            raise CloudError(404, "TagNotFound", f"no tag {tag}")
+        tags = {*resource["tags"], tag} if method == "PUT" else {*resource["tags"]} - {tag}
+        resource["tags"] = sorted(tags)
 
     def _with_binding(self, fields):
         if self.live_hosts is None or not fields.get("binding:host_id"):
@@ -375,8 +384,8 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeLogs, FakeRevisions, FakeProjects):
         for key in set(_FILTERS).intersection(query):
             allowed = query[key] if isinstance(query[key], list) else [query[key]]
             found = [resource for resource in found if resource.get(key) in allowed]
-        if tag := query.get("not-tags"):
-            found = [resource for resource in found if tag not in resource["tags"]]
+        if tags := query.get("not-tags-any"):
+            found = [each for each in found if {*each["tags"]}.isdisjoint(tags.split(","))]
         if tag := query.get("tags"):
             found = [resource for resource in found if tag in resource["tags"]]
         if group_ids := query.get("security_groups"):

@@ -15,7 +15,7 @@ from tests.unit.harness.services import add_service
 
 HANDLERS = """
     pod arrival label wish warm namespace node service ingress policy policy-port port-report
-    node-access open-port service-table grant share project peer-group vm-service
+    node-access open-port service-table grant share project peer-group vm-service revision-tag
 """
 
 

@@ -11,12 +11,11 @@ from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron import gateways
 from k8s_neutron.cloud.neutron.networks import Selection, Subnet
 from k8s_neutron.cloud.neutron.topology import POOL_PURPOSE
+from k8s_neutron.cloud.pages import id_batches
 from k8s_neutron.config.topology import SERVICE_OPTION
 from k8s_neutron.runtime.outcome import BadSetting
 
 LOG = logging.getLogger(__name__)
-
-_IDS_IN_A_URL = 50
 
 
 @dataclass(frozen=True)
@@ -118,9 +117,7 @@ def _subnets_at_router(owned: OwnedResources, plan: BootstrapPlan) -> list[Subne
     external_id = (plan.external or {}).get("id")
     external_id = external_id or (router.get("external_gateway_info") or {}).get("network_id")
     # For the role service, a list of all subnets can end early, behind other projects' hidden ones.
-    ids, raws = sorted(attached), []
-    for first in range(0, len(ids), _IDS_IN_A_URL):
-        raws += neutron.search("subnet", id=ids[first : first + _IDS_IN_A_URL])
+    raws = [raw for ids in id_batches(attached) for raw in neutron.search("subnet", id=ids)]
     if external_id:
         external = neutron.search("subnet", network_id=external_id)
         raws += [raw for raw in external if raw["id"] not in attached]

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from k8s_neutron.cloud import pages
+from k8s_neutron.cloud.neutron import revision_tags
 from k8s_neutron.cloud.neutron.group_moves import GroupMoves
 from k8s_neutron.cloud.neutron.project_listing import ProjectListing
 from k8s_neutron.cloud.session import NO_SEGMENT, CloudError, Json, ProjectUnavailable
@@ -46,6 +47,7 @@ class Neutron:
     def __init__(self, transport: NeutronTransport, project_id: str, project_name: str) -> None:
         self.transport = transport
         self._listings: dict[tuple[str, ...], ProjectListing] = {}  # By kind and fields.
+        self._trusts_tags = True
         self.project_id = project_id
         self.project_name = project_name
         self.group_moves = GroupMoves(self._touch_port)
@@ -55,6 +57,7 @@ class Neutron:
     def for_project(self, transport: NeutronTransport, project_id: str, name: str) -> "Neutron":
         """Return a client for another project, with the same locks as this one."""
         other = Neutron(transport, project_id, name)
+        other._trusts_tags = False  # A tenant could hide an edit behind a revision tag.
         other.group_moves = self.group_moves
         other.floating_ip_locks = self.floating_ip_locks
         other.port_locks = self.port_locks
@@ -69,9 +72,9 @@ class Neutron:
 
         This is for resyncs. In a large project, a repeated call fetches only what has changed.
         """
-        if kind == "subnet":  # Edits of its allocation pools or host routes raise no revision.
-            return self.search(kind, project_id=self.project_id)
-        listing = ProjectListing(fields, partial(self._each_in_project, kind))
+        has_tags = self._trusts_tags and kind in revision_tags.KINDS
+        count = partial(self.count, kind) if has_tags else None
+        listing = ProjectListing(kind, fields, partial(self._each_in_project, kind), count)
         return self._listings.setdefault((kind, *fields), listing).current()
 
     def last_listed(self, kind: str, fields: Sequence[str] = ()) -> list[Json]:
@@ -181,6 +184,14 @@ class Neutron:
     def set_tags(self, kind: str, resource_id: str, tags: Iterable[str]) -> None:
         self.act(kind, resource_id, "tags", tags=sorted(tags))
 
+    def tag_with_revision(self, kind: str, raw: Json) -> None:
+        """Replace the resource's revision tag. No request touches any other tag."""
+        path, outdated = f"{_path(kind)}/{raw['id']}/tags", revision_tags.tags_on(raw)
+        for tag in outdated:
+            self._send_if_exists("DELETE", f"{path}/{tag}")
+        revision = raw[revision_tags.REVISION] + len(outdated) + 1  # Each request raises it.
+        self._send_if_exists("PUT", f"{path}/{revision_tags.tag_for(revision)}")
+
     def delete_if_exists(self, kind: str, resource_id: str) -> None:
         path = f"{_path(kind)}/{resource_id}"
         if kind == "security_group":
@@ -188,6 +199,8 @@ class Neutron:
                 self._send_if_exists("DELETE", path)
         else:
             self._send_if_exists("DELETE", path)
+        for listing in list(self._listings.values()):
+            listing.forget(resource_id)
 
     def _touch_port(self, port_id: str) -> None:
         """Send an empty update, which makes Neutron write the port to OVN again."""
@@ -199,6 +212,11 @@ class Neutron:
         except CloudError as error:
             if error.status != 404:
                 raise
+
+    def count(self, kind: str) -> int | None:
+        """Return the number of the project's resources of this kind, if the cloud tells it."""
+        used: int | None = self._usage().get(kind, {}).get("used")
+        return used
 
     def quota(self, kind: str) -> Quota | None:
         """Return the kind's quota, or None if there is no limit or the cloud hides it."""
@@ -213,13 +231,15 @@ class Neutron:
 
     def require_quotas(self) -> dict[str, Quota]:
         """Return the quota of each kind that has a limit. A refusal raises."""
-        answer = self._send("GET", f"quotas/{self.project_id}/details")
+        usages = self._usage().items()
         with contextlib.suppress(KeyError):
-            limited = {
-                kind: usage for kind, usage in answer["quota"].items() if usage["limit"] >= 0
-            }
+            limited = {kind: usage for kind, usage in usages if usage["limit"] >= 0}
             return {kind: Quota(usage["used"], usage["limit"]) for kind, usage in limited.items()}
         return {}
+
+    def _usage(self) -> Json:
+        usage: Json = self._send("GET", f"quotas/{self.project_id}/details").get("quota", {})
+        return usage
 
     def _over_quota(self, kind: str) -> Problem:
         used = "its quota of"

@@ -9,9 +9,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from k8s_neutron.cloud.cache import ResourceCache
-from k8s_neutron.cloud.mark import MARK_FIELDS, OwnedResources, age
+from k8s_neutron.cloud.mark import OwnedResources, age
 from k8s_neutron.cloud.neutron import stateful_groups
 from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
+from k8s_neutron.cloud.pages import id_batches
 from k8s_neutron.cloud.session import Json
 
 LOG = logging.getLogger(__name__)
@@ -19,7 +20,6 @@ LOG = logging.getLogger(__name__)
 OPEN_PORTS_PURPOSE = "open-ports"
 
 _GROUP, _RULE = "security_group", "security_group_rule"
-_IDS_IN_A_URL = 100
 
 
 class OpenPortGroup(NamedTuple):
@@ -101,10 +101,9 @@ class OpenPortGroups(ResourceCache[OpenPortGroup]):
 
     def _list(self) -> Iterator[OpenPortGroup]:
         """Find the groups by their marks first, since the rules of all others may be many."""
-        raws = self._neutron.list_project(_GROUP, MARK_FIELDS)
-        ids = [raw["id"] for raw in raws if self._owned.owner_of(raw, OPEN_PORTS_PURPOSE)]
-        for first in range(0, len(ids), _IDS_IN_A_URL):
-            yield from self._read(ids[first : first + _IDS_IN_A_URL])
+        raws = self._owned.list_marks(_GROUP, OPEN_PORTS_PURPOSE, "", known_ids=self.owners())
+        for ids in id_batches(raw["id"] for raw in raws):
+            yield from self._read(ids)
 
     def _read(self, ids: list[str]) -> Iterator[OpenPortGroup]:
         for raw in sorted(self._neutron.search(_GROUP, id=ids), key=age):

@@ -258,7 +258,7 @@ class OwnedPorts(ResourceCache[Port]):
 
     def _search(self, owner: str) -> tuple[Port, ...]:
         raws = self._owned.fetch("port", self._purpose, owner)
-        return tuple(self._parse(raw, owner) for raw in raws if not _is_taken_over(raw))
+        return tuple(self._parse(raw, owner) for raw in raws if not is_taken_over(raw))
 
     def _key(self, port: Port) -> str:
         """Return the key under which the cache holds the port."""
@@ -364,7 +364,7 @@ def last_listed(neutron: Neutron) -> list[Json]:
 def owner_of(owned: OwnedResources, raw: Json, purpose: str) -> str | None:
     """Return the owner in the port's mark, if the port is ours and has this purpose."""
     owner = owned.owner_of(raw, purpose)
-    return owner if owner and not _is_taken_over(raw) else None
+    return owner if owner and not is_taken_over(raw) else None
 
 
 def _explained(error: CloudError, is_bound: bool) -> Problem:
@@ -375,6 +375,6 @@ def _explained(error: CloudError, is_bound: bool) -> Problem:
     return error
 
 
-def _is_taken_over(raw: Json) -> bool:
+def is_taken_over(raw: Json) -> bool:
     """Return True for a VM's or a router's port, which is never ours, whatever its mark says."""
     return raw["device_owner"] not in ("", DEVICE_OWNER, SUBPORT_OWNER)

@@ -11,10 +11,9 @@ from ipaddress import IPv4Address, IPv4Network, collapse_addresses
 
 from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.neutron.routers import INTERFACES
+from k8s_neutron.cloud.pages import id_batches
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.runtime.addresses import family_of
-
-_IDS_IN_A_REQUEST = 100  # More would make the URL too long.
 
 
 @dataclass(frozen=True)
@@ -81,6 +80,6 @@ def _has_snat(router: Json) -> bool:
 
 
 def _cidrs(neutron: Neutron, subnet_ids: Sequence[str]) -> Iterator[str]:
-    for start in range(0, len(subnet_ids), _IDS_IN_A_REQUEST):
-        for subnet in neutron.search("subnet", id=subnet_ids[start : start + _IDS_IN_A_REQUEST]):
+    for ids in id_batches(subnet_ids):
+        for subnet in neutron.search("subnet", id=ids):
             yield subnet["cidr"]

@@ -5,14 +5,15 @@ This module keeps the group and its rules, and changes no port.
 """
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from k8s_neutron.cloud.mark import MARK_FIELDS, SERVICE
+from k8s_neutron.cloud.mark import SERVICE
 from k8s_neutron.cloud.neutron import ports, stateful_groups
 from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.neutron.security_group_rules import Rule
+from k8s_neutron.cloud.pages import id_batches
 from k8s_neutron.cloud.projects_cache import ProjectsCache
 from k8s_neutron.cloud.session import Json
 
@@ -21,7 +22,6 @@ LOG = logging.getLogger(__name__)
 ANYONE = "0.0.0.0/0"  # A floating IP is IPv4.
 
 _GROUP, _RULE = "security_group", "security_group_rule"
-_IDS_IN_A_URL = 100
 
 TargetPort = tuple[str, int]  # A protocol and a port number.
 
@@ -72,7 +72,8 @@ class ServiceSecurityGroups(ProjectsCache[str]):
 
     def resync(self) -> None:
         def list_ids(project: str) -> Iterator[tuple[str, str]]:
-            return ((group.owner, group.id) for group in self._search(project, MARK_FIELDS))
+            for raw in self._owned.list_marks(_GROUP, SERVICE, project, known_ids=self.all()):
+                yield str(self._owned.owner_of(raw, SERVICE)), raw["id"]
 
         self._resync_projects("security groups", list_ids)
 
@@ -146,19 +147,17 @@ class ServiceSecurityGroups(ProjectsCache[str]):
         LOG.info("Deleted the security group %s", group.raw["name"])
 
     def _intact_in(self, project: str, spec_by_id: Mapping[str, ServiceGroupSpec]) -> Iterator[str]:
-        ids = list(spec_by_id)
-        for first in range(0, len(ids), _IDS_IN_A_URL):
-            batch = ids[first : first + _IDS_IN_A_URL]
-            for raw in self._owned.neutron_in(project).search(_GROUP, id=batch):
-                if raw["id"] in batch and self._is_intact(raw, spec_by_id[raw["id"]]):
+        for ids in id_batches(spec_by_id):
+            for raw in self._owned.neutron_in(project).search(_GROUP, id=ids):
+                if raw["id"] in ids and self._is_intact(raw, spec_by_id[raw["id"]]):
                     yield raw["id"]
 
     def _neutron_of(self, group: ServiceGroup) -> Neutron:
         return self._owned.neutron_in(self._owned.project_with(group.raw))
 
-    def _search(self, project: str, fields: Sequence[str] = ()) -> list[ServiceGroup]:
+    def _search(self, project: str) -> list[ServiceGroup]:
         groups = []
-        for raw in self._owned.neutron_in(project).list_project(_GROUP, fields):
+        for raw in self._owned.neutron_in(project).list_project(_GROUP):
             owner = self._owned.owner_of(raw, SERVICE)
             if owner and self._owned.project_with(raw) == project:
                 groups.append(ServiceGroup(raw["id"], owner, raw))

@@ -14,6 +14,7 @@ from k8s_neutron.cloud.neutron.networks import Network
 from k8s_neutron.cloud.neutron.ports import last_listed
 from k8s_neutron.cloud.octavia.client import Octavia
 from k8s_neutron.cloud.octavia.model import LoadBalancer
+from k8s_neutron.cloud.pages import id_batches
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Problem, Requeue
@@ -23,7 +24,6 @@ LOG = logging.getLogger(__name__)
 
 _PREFIXES = ("ovn-lb-vip-", "ovn-lb-vip-additional-1-", "octavia-lb-")
 _NAME = re.compile(f"(?:{'|'.join(_PREFIXES)})([0-9a-f-]{{36}})")
-_IDS_IN_A_URL = 80
 _IN_USE = ("compute:", "network:", "trunk:")
 _FIELDS = ["id", "name", "project_id", "device_owner", "fixed_ips"]
 # While Octavia handles a create, the port exists and the load balancer does not yet.
@@ -60,7 +60,7 @@ class VipPorts:
         """Delete a leaked port that has the address. Return None once the address is free."""
         if (port := self._port_at(network_id, address)) is None:
             return None
-        load_balancer_id = self._load_balancer_id(port)
+        load_balancer_id = self.load_balancer_id(port)
         occupant = self._occupant(port, load_balancer_id) if load_balancer_id else {}
         if occupant is None:
             is_gone = self._delete_after(port, _SECONDS_IF_NEEDED)
@@ -85,7 +85,7 @@ class VipPorts:
     def delete_left_by(self, load_balancer_id: str) -> None:
         """Delete the ports that a deleted load balancer of ours has left behind."""
         for port in self._list(name=[prefix + load_balancer_id for prefix in _PREFIXES]):
-            if self._load_balancer_id(port) == load_balancer_id:
+            if self.load_balancer_id(port) == load_balancer_id:
                 self._delete(port)
 
     def find_leaked(
@@ -111,7 +111,7 @@ class VipPorts:
         }
         leaked = []
         for port in ports:
-            load_balancer_id = self._load_balancer_id(port)
+            load_balancer_id = self.load_balancer_id(port)
             if not load_balancer_id or load_balancer_id in known:
                 continue
             is_here = any(fixed["subnet_id"] in subnet_ids for fixed in port["fixed_ips"])
@@ -122,7 +122,7 @@ class VipPorts:
     def any_exists(self, network: Network | None) -> bool:
         """Return True if Neutron has a VIP port on the network, or without one, in the project."""
         where = {"network_id": network.id} if network else {"project_id": self._neutron.project_id}
-        return any(map(self._load_balancer_id, self._list(**where)))
+        return any(map(self.load_balancer_id, self._list(**where)))
 
     def delete_leaked(self, leaked: Iterable[Json]) -> None:
         try_all(partial(self._delete_after, port, _SECONDS_IF_UNNEEDED) for port in leaked)
@@ -138,6 +138,14 @@ class VipPorts:
                 return True
             self._suspects.discard(load_balancer.id)
         return False
+
+    def load_balancer_id(self, port: Json) -> str | None:
+        """Return the id in the name of a VIP port of our projects, or None for any other port."""
+        project = self._owned.project_with(port)
+        is_in_project = not project or project in self._owned.tenants
+        name = _NAME.fullmatch(port["name"])
+        is_free = not port["device_owner"].startswith(_IN_USE)
+        return name[1] if name and is_in_project and is_free else None
 
     def _has_its_ports(
         self, load_balancer: LoadBalancer, port_at: Callable[[str], Json | None]
@@ -165,9 +173,7 @@ class VipPorts:
             return {}  # The listing of the project's load balancers reports the failure.
 
     def _of_tenants(self, network: Network) -> Iterator[Json]:
-        ids = [tenant.id for tenant in self._owned.tenants]
-        for first in range(0, len(ids), _IDS_IN_A_URL):
-            batch = ids[first : first + _IDS_IN_A_URL]
+        for batch in id_batches(tenant.id for tenant in self._owned.tenants):
             found = self._list(network_id=network.id, project_id=batch)
             yield from (port for port in found if port["project_id"] in batch)
 
@@ -176,14 +182,6 @@ class VipPorts:
 
     def _list(self, **filters: object) -> list[Json]:
         return self._neutron.search("port", fields=_FIELDS, **filters)
-
-    def _load_balancer_id(self, port: Json) -> str | None:
-        """Return the id in the name of a VIP port of our projects, or None for any other port."""
-        project = self._owned.project_with(port)
-        is_in_project = not project or project in self._owned.tenants
-        name = _NAME.fullmatch(port["name"])
-        is_free = not port["device_owner"].startswith(_IN_USE)
-        return name[1] if name and is_in_project and is_free else None
 
     def _delete_after(self, port: Json, seconds: float) -> bool:
         """Delete the port and return True if it has been an orphan for this many seconds."""

@@ -184,6 +184,10 @@ class SessionTest(unittest.TestCase):
             self.session().neutron("GET", "ports/1")
         self.assertEqual(403, refusal.exception.status)
 
+    def test_the_null_with_which_neutron_confirms_a_tag_is_a_success(self):
+        self.neutron_reply = (201, b"null")
+        self.assertEqual({}, self.session().neutron("POST", "ports/id/tags"))
+
     def test_overload_silence_and_nonsense_are_outages(self):
         for self.neutron_reply in ((429, {}), (503, b"<html>"), (200, b"<html>"), None):
             self.assertRaises(Outage, self.session().neutron, "GET", "ports")

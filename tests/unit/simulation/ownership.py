@@ -7,7 +7,7 @@ from tests.unit.harness.projects import TENANTS
 
 
 def owned_resources(simulation, kind):
-    return list(filter(_is_owned, _all(simulation, kind)))
+    return list(filter(is_owned, _all(simulation, kind)))
 
 
 def by_owner(simulation, kind, extras=False):
@@ -25,7 +25,7 @@ def foreign_resources(simulation):
     """Rules, subports and VIP ports belong to their parent."""
     kinds = sorted(simulation.cloud.store.keys() - {"security_group_rule"})
     found = (
-        resource for kind in kinds for resource in _all(simulation, kind) if not _is_owned(resource)
+        resource for kind in kinds for resource in _all(simulation, kind) if not is_owned(resource)
     )
     ignored = {"sub_ports": None, "revision_number": None}
     return clone([resource | ignored for resource in found if "-lb-" not in resource["name"]])
@@ -52,6 +52,6 @@ def _all(simulation, kind):
     )
 
 
-def _is_owned(resource):
+def is_owned(resource):
     is_marked = resource["description"].startswith(f"k8s-neutron/1 cluster={CLUSTER} ")
     return is_marked and resource["project_id"] in (PROJECT, *TENANTS)

@@ -35,8 +35,9 @@ class Referee:
             yield
             return
         self.writes += 1
-        if (method, path.split("/")[0]) == ("DELETE", "ports"):
-            self._check_deletion(self._simulation.cloud.store["port"].get(path.split("/")[1]))
+        collection, _, resource_id = path.rpartition("/")
+        if (method, collection) == ("DELETE", "ports"):
+            self._check_deletion(self._simulation.cloud.store["port"].get(resource_id))
         hosts = self._hosts_of_live_replicas()
         yield
         if api != "kube":

@@ -8,6 +8,7 @@ import uuid
 from unittest import mock
 
 from k8s_neutron.cloud.neutron import project_listing
+from k8s_neutron.handlers import revision_tag
 from tests.fakes.neutron import FakeNeutron
 from tests.unit.harness.egress_ips import annotate_namespace
 from tests.unit.harness.policies import delete_policy
@@ -240,4 +241,7 @@ class RandomMixTest(unittest.TestCase):
     def test_a_project_whose_listings_are_kept_as_if_it_were_large(self):
         self.enterContext(mock.patch.object(FakeNeutron, "has_revisions", True))
         self.enterContext(mock.patch.object(project_listing, "_FEWEST_TO_KEEP", 2))
+        self.enterContext(mock.patch.object(project_listing, "_READ_IN_ROTATION", 0))
+        self.enterContext(mock.patch.object(revision_tag.reconciler, "_FEWEST_TO_TAG", 2))
+        self.enterContext(mock.patch.object(revision_tag.reconciler, "_SECONDS_OF_REST", 0))
         self.live(seed for seed in SEEDS if seed % 20 in (2, 3))

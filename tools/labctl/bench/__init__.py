@@ -7,6 +7,7 @@ from .. import product, switch
 from ..chaos import netns
 from ..layout import PRODUCT_VENV
 from ..scale import bench as scale
+from ..scale.programs import module_command
 from ..shell import run, step
 from . import (
     churn,
@@ -60,6 +61,10 @@ def _policies() -> None:
     pods.report(policies.measure(netns.of_pod("bench-target"), names))
 
 
+def _listing() -> None:
+    print(run(*module_command("bench.listing", PRODUCT_VENV / "bin/python")))
+
+
 def _start_backends(count: int) -> list[str]:
     pods.start("backend", pods.spread(count), pods.ping(pods.start_target("default")), "default")
     pods.await_rest()
@@ -79,6 +84,7 @@ _OTHERS: dict[str, Callable[[], None]] = {
     "project-starts": projects.measure_starts,
     "projects-at-rest": projects.measure_rest,
     "crowd": crowd.measure,
+    "listing": _listing,
     "takeover": recovery.measure_takeover,
     "drift": recovery.measure_drift,
 }

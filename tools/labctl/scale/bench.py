@@ -34,7 +34,7 @@ def measure(sizes: Sequence[int] = SIZES, controller_binary: Path = CONTROLLER) 
 def _trial(pods: int, binary: Path) -> Figures:
     with tempfile.TemporaryDirectory(prefix="k8s-neutron-scale-") as folder:
         # The controller's Python has what signs the annotations of copied pods.
-        trial = module_command("trial", binary.with_name("python"))
+        trial = module_command("scale.trial", binary.with_name("python"))
         command = [*_APART, *trial, str(pods), binary, folder]
         done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
     if done.returncode:

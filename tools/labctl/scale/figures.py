@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from .workload import Size
 
@@ -29,6 +30,8 @@ class Restart:
     idle_bytes: dict[str, float]  # By the path of a collection.
     peak_rss_mib: float
     writes: dict[str, int]  # Until the end of the idle time.
+    edit_seconds: float  # This and the next are until the repair of a port.
+    deletion_seconds: float
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,11 @@ class Figures:
     restart: Restart
 
 
+def _idle_megabytes(path: str, trial: Figures) -> float:
+    return trial.restart.idle_bytes.get(path, 0) / 1e6
+
+
+_LISTED = "ports", "subnets", "networks", "security-groups", "address-groups", "floatingips"
 _ROWS: dict[str, Callable[[Figures], float | None]] = {
     "pods": lambda trial: trial.size.pods,
     "nodes": lambda trial: trial.size.nodes,
@@ -58,9 +66,9 @@ _ROWS: dict[str, Callable[[Figures], float | None]] = {
     "idle with resyncs: % of a core": lambda trial: 100 * trial.restart.idle_share,
     "idle: Neutron requests a minute": lambda trial: trial.restart.idle_requests,
     "idle: Neutron's MB a minute": lambda trial: sum(trial.restart.idle_bytes.values()) / 1e6,
-    "idle: of those, address groups": lambda trial: (
-        trial.restart.idle_bytes.get("address-groups", 0) / 1e6
-    ),
+    **{f"idle: of those, {path}": partial(_idle_megabytes, path) for path in _LISTED},
+    "drift: edit undone after, s": lambda trial: trial.restart.edit_seconds,
+    "drift: deletion undone after, s": lambda trial: trial.restart.deletion_seconds,
 }
 _LIMITS = {
     "first run: peak RSS, MiB": 400,

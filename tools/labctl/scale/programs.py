@@ -72,5 +72,5 @@ def running(name: str, folder: Path, *argv: Word) -> Iterator[Program]:
 
 
 def module_command(name: str, python: Word = sys.executable) -> list[Word]:
-    """For a module of this package."""
-    return [python, "-IB", "-c", _RUN_MODULE, CHECKOUT / "tools", f"labctl.scale.{name}"]
+    """For a module of labctl, such as scale.trial."""
+    return [python, "-IB", "-c", _RUN_MODULE, CHECKOUT / "tools", f"labctl.{name}"]

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ..rest import Json
 from ..shell import LabError, run, step, write
-from . import control_plane, controller, convergence, kubelets, workload
+from . import control_plane, controller, convergence, drift, kubelets, workload
 from .cloud import client
 from .cloud.server import NEUTRON_BYTES
 from .control_plane import Cluster
@@ -71,7 +71,7 @@ def staged(size: Size, binary: Path, folder: Path) -> Iterator[Stage]:
     run("ip", "link", "set", "lo", "up")
     with (
         control_plane.started(folder) as cluster,
-        running("cloud", folder, *module_command("cloud.server")) as cloud,
+        running("cloud", folder, *module_command("scale.cloud.server")) as cloud,
     ):
         cloud.wait_until("the cloud", lambda: client.tally() is not None)
         stage = Stage(size, folder, cluster, binary, controller.configure(cluster, binary, folder))
@@ -107,6 +107,19 @@ def fill_with_copies(stage: Stage) -> None:
     stage.require_convergence()
 
 
+def finish_late_work(stage: Stage) -> None:
+    """Revision tags and a spare network's ports come only after the cloud has been at rest."""
+    step("Letting the controller tag what is at rest")
+    with stage.controller(_SWEEP) as process:
+        controller.await_ready(process)
+        before = None
+        while before != client.writes():
+            before = client.writes()
+            for _ in range(_IDLE_PERIODS):
+                controller.await_resync(process)
+            controller.await_rest(process, _SECONDS_TO_CONVERGE)
+
+
 def restart(stage: Stage) -> Restart:
     step("Restarting the controller")
     writes, began = stage.writes(), time.monotonic()
@@ -120,7 +133,10 @@ def restart(stage: Stage) -> Restart:
         *_, last = (controller.await_resync(process) for _ in range(_IDLE_PERIODS))
         idle = client.tally() - before
         controller.await_rest(process, _SECONDS_TO_CONVERGE)
-        memory = process.peak_rss_mib()
+        memory, written = process.peak_rss_mib(), dict(stage.writes() - writes)
+        step("Editing a pod's port, and deleting another")
+        repairs = drift.seconds_to_repair(process)
+        controller.await_rest(process, _SECONDS_TO_CONVERGE)
     stage.require_convergence()
     share = (last[1] - first[1]) / (last[0] - first[0])
     minutes = (last[0] - first[0]) / 60
@@ -131,7 +147,7 @@ def restart(stage: Stage) -> Restart:
         if name.startswith(NEUTRON_BYTES)
     }
     load = requests / minutes, sizes
-    return Restart(*ready, drained, cpu, share, *load, memory, dict(stage.writes() - writes))
+    return Restart(*ready, drained, cpu, share, *load, memory, written, *repairs)
 
 
 def main(pods: str, binary: str, folder: str) -> None:
@@ -142,6 +158,7 @@ def main(pods: str, binary: str, folder: str) -> None:
                 first = asdict(first_run(stage))
             else:
                 fill_with_copies(stage)
+            finish_late_work(stage)
             print(json.dumps([first, asdict(restart(stage))]))
     except LabError as error:
         sys.exit(str(error))

@@ -1,37 +1,11 @@
 import random
 import unittest
-import urllib.parse
 
 from k8s_neutron.cloud.neutron import ports
-from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.runtime.outcome import Outage
-from tests.fakes.neutron import FakeNeutron
+from tests.fakes.metered_neutron import MeteredNeutron
 
 TAGS = ["k8s-neutron"]
-BRIEF = ["id", "revision_number"]
-
-
-class MeteredNeutron(FakeNeutron):
-    """Counts the whole resources in its answers, and refuses what a real server would."""
-
-    def __init__(self):
-        super().__init__()
-        self.has_revisions, self.page = True, 500
-        self.listed = 0
-
-    def neutron(self, method, path, body=None, **query):
-        if len(urllib.parse.urlencode(query, doseq=True)) > 3900:
-            raise CloudError(414, "", "The URL is too long.")
-        answer = super().neutron(method, path, body, **query)
-        raws = answer.get(path.replace("-", "_"), [])
-        if query.get("fields") == BRIEF:
-            raws[:] = [{field: raw[field] for field in BRIEF} for raw in raws]
-        else:
-            self.listed += len(raws)
-        return answer
-
-    def _addresses(self, network_id, asked, own=None):
-        return []
 
 
 class ProjectListingTest(unittest.TestCase):

@@ -76,6 +76,11 @@ class Neutron:
                 return {f"{kind}s": self._create_all(kind, body[f"{kind}s"])}
             case "PUT", _, [row_id]:
                 return {kind: self._update(kind, row_id, body[kind])}
+            case "PUT" | "DELETE", _, [row_id, "tags", tag]:
+                others = [other for other in self.tables[kind].get(row_id)["tags"] if other != tag]
+                tags = [*others, tag] if method == "PUT" else others
+                self.tables[kind].update(row_id, {"tags": tags})
+                return {}
             case "PUT", _, [row_id, action]:
                 return self._act(self.tables[kind], row_id, action, body)
             case "DELETE", _, [row_id]:

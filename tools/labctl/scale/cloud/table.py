@@ -31,7 +31,7 @@ class Table:
     def __init__(self, kind: str, *indexed: str) -> None:
         self.kind = kind
         self.rows: dict[str, Json] = {}
-        self._indexed = ("id", "name", "description", *indexed)
+        self._indexed = ("id", "name", "description", "tags", *indexed)
         self._ids: list[str] = []  # In order, so that a page costs the same in any table.
         self._index: dict[tuple[str, str], set[str]] = defaultdict(set)
 
@@ -85,12 +85,13 @@ class Table:
         row_ids = sorted(set().union(*hits[0])) if hits else self._ids
         wanted = {
             name: {value.lower() for value in filters[name]}
-            for name in filters.keys() - {*self._indexed, "not-tags"}
+            for name in filters.keys() - {*self._indexed, "not-tags-any"}
         }
+        unwanted = {tag for tags in filters.get("not-tags-any", ()) for tag in tags.split(",")}
         for place in range(bisect.bisect_right(row_ids, after), len(row_ids)):
             row = self.rows[row_ids[place]]
             if (
-                not any(tag in row["tags"] for tag in filters.get("not-tags", ()))
+                unwanted.isdisjoint(row["tags"])
                 and all(any(row["id"] in ids for ids in sets) for sets in hits[1:])
                 and all(str(row.get(name)).lower() in wanted[name] for name in wanted)
             ):
