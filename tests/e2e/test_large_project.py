@@ -52,7 +52,7 @@ class LargeProjectTest(ServiceTest):
 
         with traffic.Stream(self.vm, self.b) as through_router:
             self.await_tags(port["id"], interface["id"], load_balancer["vip_port_id"])
-            self.restart("neutron-maintenance")  # It sends OVN each port with a new revision.
+            self.restart("neutron")  # At its start, it sends OVN each port with a new revision.
             lab.eventually(
                 "OVN to have them", lambda: openstack.sql(_BEHIND_IN_OVN).split()[-1] == "0"
             )
