@@ -65,10 +65,8 @@ class ProjectListing:
     def _updated(self) -> list[Json]:
         if (revisions := self._inferred_revisions()) is not None:
             return self._with_revisions(revisions, _READ_IN_ROTATION)
-        if (
-            self._kind == "subnet"
-        ):  # Edits of its allocation pools or host routes raise no revision.
-            return self._read()
+        if self._kind == "subnet":
+            return self._read()  # Edits of allocation pools or host routes raise no revision.
         return self._with_revisions(revision_tags.list_revisions(self._search), 0)
 
     def _inferred_revisions(self) -> dict[str, int] | None:
