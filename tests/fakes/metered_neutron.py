@@ -1,6 +1,8 @@
+import contextlib
 import urllib.parse
 
 from k8s_neutron.cloud.session import CloudError
+from k8s_neutron.runtime.outcome import Outage
 from tests.fakes.neutron import FakeNeutron
 
 BRIEF = ["id", "revision_number"]
@@ -28,6 +30,23 @@ class MeteredNeutron(FakeNeutron):
         else:
             self.listed += len(raws)
         return answer
+
+    def edit_at_random(self, dice, port):
+        port.update(name=str(dice.random()))
+        port["revision_number"] = port.get("revision_number", 0) + dice.randrange(5)
+
+    def change_amid_outages(self, dice, changes):
+        """Apply four of the changes, each to a random port. A tenth of the answers is lost."""
+
+        def fail_sometimes(method, path):
+            if dice.random() < 0.1:
+                raise Outage("NeutronUnavailable", "down")
+
+        self.after_request = fail_sometimes
+        for change in dice.choices(changes, k=4):
+            with contextlib.suppress(Outage):
+                change(dice.choice(self.ports))
+        self.after_request = lambda method, path: None
 
     def _addresses(self, network_id, asked, own=None):
         return []

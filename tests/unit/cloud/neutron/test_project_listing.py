@@ -1,8 +1,8 @@
 import random
 import unittest
+from functools import partial
 
 from k8s_neutron.cloud.neutron import ports
-from k8s_neutron.runtime.outcome import Outage
 from tests.fakes.metered_neutron import MeteredNeutron
 
 TAGS = ["k8s-neutron"]
@@ -90,16 +90,8 @@ class ProjectListingTest(unittest.TestCase):
         self.fill(revisions=(1, 2, 3, 3, 3, 7))
         dice = random.Random(1)
 
-        def fail_sometimes(method, path):
-            if dice.random() < 0.1:
-                raise Outage("NeutronUnavailable", "down")
-
-        def edit(port):
-            port.update(name=str(dice.random()))
-            port["revision_number"] = port.get("revision_number", 0) + dice.randrange(5)
-
         changes = [
-            *[edit] * 5,
+            *[partial(self.cloud.edit_at_random, dice)] * 5,
             lambda port: self.cloud.delete("port", port),
             lambda port: self.cloud.add("port", revision_number=dice.randrange(8)),
             lambda port: self.neutron.create("port", revision_number=dice.randrange(8)),
@@ -108,11 +100,5 @@ class ProjectListingTest(unittest.TestCase):
             lambda port: self.neutron.list_project("port"),
         ]
         for _ in range(25):
-            self.cloud.after_request = fail_sometimes
-            for change in dice.choices(changes, k=4):
-                try:
-                    change(dice.choice(self.cloud.ports))
-                except Outage:
-                    continue
-            self.cloud.after_request = lambda method, path: None
+            self.cloud.change_amid_outages(dice, changes)
             self.assert_current()

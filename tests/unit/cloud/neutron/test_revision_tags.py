@@ -1,11 +1,11 @@
 import random
 import unittest
+from functools import partial
 from unittest import mock
 
 from k8s_neutron.cloud.neutron import project_listing
 from k8s_neutron.cloud.neutron.revision_tags import is_tagged, tag_for
 from k8s_neutron.cloud.session import CloudError
-from k8s_neutron.runtime.outcome import Outage
 from tests.fakes.metered_neutron import MeteredNeutron
 from tests.fakes.neutron import PROJECT
 
@@ -104,21 +104,13 @@ class TaggedProjectTest(unittest.TestCase):
         self.fill(revisions=(1, 2, 3, 3, 3, 7))
         dice, cloud, neutron = random.Random(1), self.cloud, self.neutron
 
-        def fail_sometimes(method, path):
-            if dice.random() < 0.1:
-                raise Outage("NeutronUnavailable", "down")
-
-        def edit(port):
-            port.update(name=str(dice.random()))
-            port["revision_number"] = port.get("revision_number", 0) + dice.randrange(5)
-
         def tag(_):
             """It works from a listing that other changes have outdated."""
             if untagged := [raw for raw in listed if not is_tagged(raw)]:
                 neutron.tag_with_revision("port", dice.choice(untagged))
 
         changes = [
-            *[edit] * 3,
+            *[partial(cloud.edit_at_random, dice)] * 3,
             *[tag] * 4,
             lambda port: port.update(tags=[]),
             lambda port: cloud.delete("port", port),
@@ -129,11 +121,5 @@ class TaggedProjectTest(unittest.TestCase):
         ]
         for _ in range(150):
             listed = neutron.last_listed("port")
-            cloud.after_request = fail_sometimes
-            for change in dice.choices(changes, k=4):
-                try:
-                    change(dice.choice(cloud.ports))
-                except Outage:
-                    continue
-            cloud.after_request = lambda method, path: None
+            cloud.change_amid_outages(dice, changes)
             self.assert_current()
