@@ -128,6 +128,14 @@ class CloudContract:
         for action in ("remove_addresses", "add_addresses"):
             assert_shows(*of_peers, neutron.act, *of_peers, action, addresses=["192.0.2.1/32"])
 
+    def test_that_lists_leave_out_a_tag(self):
+        neutron, on = self.neutron, {"network_id": self.subnet("192.168.86.0/24")["network_id"]}
+        port = self.make("port", **on)["id"]
+        untagged = {"id": port, "not-tags": "contract"}
+        self.assertEqual(1, len(neutron.search("port", **untagged)))
+        neutron.set_tags("port", port, ["contract"])
+        self.assertEqual([], neutron.search("port", **untagged))
+
     def test_that_revision_tags_show_what_has_changed(self):
         neutron, subnet = self.neutron, self.subnet("192.168.84.0/24")
         port = self.make("port", network_id=subnet["network_id"])["id"]

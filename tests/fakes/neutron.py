@@ -384,6 +384,8 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeLogs, FakeRevisions, FakeProjects):
         for key in set(_FILTERS).intersection(query):
             allowed = query[key] if isinstance(query[key], list) else [query[key]]
             found = [resource for resource in found if resource.get(key) in allowed]
+        if tag := query.get("not-tags"):
+            found = [resource for resource in found if tag not in resource["tags"]]
         if tags := query.get("not-tags-any"):
             found = [each for each in found if {*each["tags"]}.isdisjoint(tags.split(","))]
         if tag := query.get("tags"):

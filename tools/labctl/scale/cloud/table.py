@@ -85,9 +85,10 @@ class Table:
         row_ids = sorted(set().union(*hits[0])) if hits else self._ids
         wanted = {
             name: {value.lower() for value in filters[name]}
-            for name in filters.keys() - {*self._indexed, "not-tags-any"}
+            for name in filters.keys() - {*self._indexed, "not-tags", "not-tags-any"}
         }
         unwanted = {tag for tags in filters.get("not-tags-any", ()) for tag in tags.split(",")}
+        unwanted.update(filters.get("not-tags", ()))
         for place in range(bisect.bisect_right(row_ids, after), len(row_ids)):
             row = self.rows[row_ids[place]]
             if (
