@@ -37,7 +37,7 @@ OPTIONS: Sections = {
             default=32,
             min=0,
             help="Warm ports that a spare network keeps for the first pods of its namespace. "
-            "Each node gets an equal share, rounded down.",
+            "Each node gets an equal share, and at least one. 0 turns these ports off.",
         ),
         cfg.IntOpt(
             "idle_timeout",

@@ -86,7 +86,12 @@ class ServiceSecurityGroups(ProjectsCache[str]):
     def fetch_all(self, project: str) -> list[ServiceGroup]:
         if self.is_listed and not self.owners():
             return []
-        return self._search(project)
+        groups = []
+        for raw in self._owned.neutron_in(project).list_project(_GROUP):
+            owner = self._owned.owner_of(raw, SERVICE)
+            if owner and self._owned.project_with(raw) == project:
+                groups.append(ServiceGroup(raw["id"], owner, raw))
+        return groups
 
     def fetch_everywhere(self) -> list[ServiceGroup]:
         """Return the groups of all projects that can be listed."""
@@ -154,14 +159,6 @@ class ServiceSecurityGroups(ProjectsCache[str]):
 
     def _neutron_of(self, group: ServiceGroup) -> Neutron:
         return self._owned.neutron_in(self._owned.project_with(group.raw))
-
-    def _search(self, project: str) -> list[ServiceGroup]:
-        groups = []
-        for raw in self._owned.neutron_in(project).list_project(_GROUP):
-            owner = self._owned.owner_of(raw, SERVICE)
-            if owner and self._owned.project_with(raw) == project:
-                groups.append(ServiceGroup(raw["id"], owner, raw))
-        return groups
 
     def _is_intact(self, raw: Json, spec: ServiceGroupSpec) -> bool:
         other_rule_ids, missing = _compare_rules(raw, spec)

@@ -99,14 +99,13 @@ class PortPools:
         """Give the spare networks pools for the first pods of their namespaces.
 
         A pool's key does not name a namespace, so the ports go with the network to its namespace.
-        A node's share is rounded down, since nothing tells which nodes a smaller burst will use.
+        A node's share of a seen burst is rounded down, so single pods bring no port to every node.
         """
         with self._lock:
             now, nodes = self._clock(), max(len(node_uids), 1)
             since = now - self._settings.idle_seconds
             seen = self._first_bursts.largest(since) // nodes
-            may_guess = self._first_bursts.are_rare(now)
-            guessed = self._settings.spare_network_ports // nodes if may_guess else 0
+            guessed = self._first_bursts.guess(self._settings.spare_network_ports, nodes, now)
             for placement in spares if seen or guessed else ():
                 for node_uid in node_uids:
                     key = pool_key(node_uid, placement)

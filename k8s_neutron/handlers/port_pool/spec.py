@@ -72,7 +72,8 @@ class FirstBursts:
     """Counts the pods with which new namespaces begin, so that a spare network can expect them."""
 
     def __init__(self, now: float) -> None:
-        self._last_namespace_at = now  # One may have come just before a restart.
+        self._started_at = now
+        self._last_namespace_at = float("-inf")
         self._new: dict[str, tuple[float, set[str]]] = {}  # By name: since when, and its pods.
         self._bursts = PoolDemand()
 
@@ -82,9 +83,16 @@ class FirstBursts:
         self._new[name] = now, set()
         self._last_namespace_at = now
 
-    def are_rare(self, now: float) -> bool:
-        """Return True if no namespace has come lately, so that a burst may be guessed at."""
-        return now - self._last_namespace_at >= _SECONDS_BETWEEN_GUESSES
+    def guess(self, ports: int, nodes: int, now: float) -> int:
+        """Return each node's share of the ports for a burst, or 0 if a namespace has come lately.
+
+        With more nodes than ports, each node gets one, since the burst may go to any of them. Such
+        guesses are rarer in proportion, so the unused ports cost Neutron no more in a day.
+        """
+        if not ports or now - self._started_at < _SECONDS_BETWEEN_GUESSES:
+            return 0  # A namespace may have come just before the start.
+        pause = _SECONDS_BETWEEN_GUESSES * max(nodes / ports, 1)
+        return max(ports // nodes, 1) if now - self._last_namespace_at >= pause else 0
 
     def note_pod(self, namespace: str, identity: str, now: float) -> None:
         since, pods = self._new.get(namespace, (float("-inf"), set()))

@@ -184,6 +184,16 @@ class WarmPortsOnSpareNetworkTest(unittest.TestCase):
         self.assertEqual([], neutron_writes(self.harness))
         self.assertEqual(waiting, self.begin_namespace("burst", 8))
 
+    def test_with_more_nodes_than_ports_each_node_gets_one_after_a_longer_pause(self):
+        self.expect_bursts(1)
+        waiting = self.on_spare()
+        self.assertEqual(2, len(waiting))
+        self.assertLess(self.begin_namespace("small", 1), waiting)
+        self.harness.wait(3)
+        self.assertEqual(set(), self.on_spare())
+        self.harness.wait(3)
+        self.assertEqual(2, len(self.on_spare()))
+
     def test_frequent_namespaces_with_one_pod_waste_no_ports(self):
         self.expect_bursts(8)
         for number in range(3):
