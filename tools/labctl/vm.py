@@ -79,9 +79,12 @@ def delete(name: str) -> None:
         nova_vm.delete(name)
     port = _recorded_port(name)
     if port:
+        node, tap = port["binding:host_id"], tap_name(port)
+        # A connection that cannot close would keep the VM's namespace and veth for minutes.
+        if tap in hosts.on(node, "ip", "-brief", "link", "show", "type", "veth"):
+            hosts.on(node, "ip", "link", "delete", tap)
         process.kill(f"vm-{name}")
-        del_port = ["ovs-vsctl", "--timeout=30", "--if-exists", "del-port", tap_name(port)]
-        hosts.on(port["binding:host_id"], *del_port)
+        hosts.on(node, "ovs-vsctl", "--timeout=30", "--if-exists", "del-port", tap)
         for trunk in neutron.find("trunk", port_id=port["id"]):
             neutron.call("DELETE", f"trunks/{trunk['id']}")
         if neutron.find("port", id=port["id"]):
