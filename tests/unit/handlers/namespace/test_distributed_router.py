@@ -4,7 +4,7 @@ import itertools
 import unittest
 
 from k8s_neutron.runtime.outcome import Outage
-from tests.fakes.neutron import DISTRIBUTED, SNAT
+from tests.fakes.routers import DISTRIBUTED, SNAT
 from tests.unit.harness import Harness
 from tests.unit.harness.namespaces import delete_namespace, networks_of
 from tests.unit.harness.pods import interface_of

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from k8s_neutron.runtime.outcome import Outage
-from tests.fakes.neutron import INTERFACE
+from tests.fakes.routers import INTERFACE
 from tests.unit.harness import Harness
 from tests.unit.harness.events import event_message, event_reasons
 from tests.unit.harness.namespaces import (
