@@ -2,6 +2,7 @@
 
 import abc
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Protocol
@@ -68,6 +69,7 @@ class Controller:
         self._resync_keys_per_second = resync_keys_per_second
         self._on_failure = on_failure or self._log_and_back_off
         self._has_metrics = has_metrics
+        self._has_resynced = False
         self._routes: list[tuple[str, ReconcileFunction]] = []
         self._reconcilers: list[Reconciler] = []
         self._failures: Counter[str] = Counter()
@@ -97,7 +99,9 @@ class Controller:
 
     def request_resync(self) -> None:
         if self._reconcilers:
-            self.queue.add(RESYNC_KEY, -1)  # It goes before the keys that are due already.
+            # Until the first listing, each key would have to ask the cloud for its own resources.
+            # A later resync overtakes only recent keys, so that a slow one cannot starve the rest.
+            self.queue.add(RESYNC_KEY, -1 if self._has_resynced else -math.inf)
 
     def resync(self) -> None:
         """Have each reconciler list its cloud resources again."""
@@ -158,6 +162,7 @@ class Controller:
         if key != RESYNC_KEY:
             reconcile = next(target for prefix, target in self._routes if key.startswith(prefix))
             return reconcile(key)
+        self._has_resynced = True
         try:
             self.resync()
         finally:

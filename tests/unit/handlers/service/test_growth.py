@@ -104,6 +104,27 @@ class GrowthTest(unittest.TestCase):
         self.assertIn(group["id"], port["security_groups"])
         self.assertLessEqual(len({call.args[1] for call in looked.call_args_list}), 1)
 
+    def test_after_a_slow_start_the_listings_answer_for_each_service(self):
+        harness = self.serve(1, addresses(2))
+
+        def take_long(method, path):
+            harness.clock.now += 5
+
+        def requests_of_a_restart():
+            harness.cloud.before_request = take_long
+            harness.restart()
+            harness.cloud.before_request = lambda method, path: None
+            harness.cloud.requests.clear()
+            harness.run(10)
+            return [path for _, path in harness.cloud.requests if path != "ports"]
+
+        with_one = requests_of_a_restart()
+        for number in range(2):
+            add_service(harness, f"more-{number}", addresses=[f"10.96.0.{number + 20}"])
+        harness.run(20)
+        self.assertEqual(3, len(harness.octavia.store["loadbalancers"]))
+        self.assertEqual(with_one, requests_of_a_restart())
+
 
 class PastALimitTest(unittest.TestCase):
     """A Service that cannot have all that it asks for holds no port of a pod that has gone."""
