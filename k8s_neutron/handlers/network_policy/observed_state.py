@@ -248,6 +248,12 @@ class ObservedState:
             group_ids |= needed
         return group_ids
 
+    def ports_isolated_for_ingress(self, pods: Iterable[str]) -> set[str]:
+        """Return the ids of those ports of these pods that get no Service's group."""
+        desired = self.desired.ports
+        isolated = (pod for pod in pods if pod in desired and INGRESS in desired[pod].isolated)
+        return {self.ports[pod].port.id for pod in isolated if pod in self.ports}
+
     def _update_diff(
         self,
         key: str,

@@ -16,6 +16,7 @@ from k8s_neutron.cloud.neutron.service_security_groups import (
 from k8s_neutron.handlers.network_policy.port_groups_reconciler import PortGroupsReconciler
 from k8s_neutron.handlers.network_policy.quota_claims import QuotaClaims
 from k8s_neutron.handlers.network_policy.quota_share import QuotaShare
+from k8s_neutron.handlers.network_policy.source_ranges import ExposedService
 from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.kube.network_policy import INGRESS
 from k8s_neutron.kube.service import Service
@@ -77,13 +78,13 @@ class ServiceGroupReconciler:
                 self._claim(service, len(group.rules))
 
     def ensure(
-        self, service: Service, spec: ServiceGroupSpec, departing_ports: Container[str]
+        self, service: Service, exposed: ExposedService, departing_ports: Container[str]
     ) -> None:
         """Bring the group, its rules and its ports to the spec. A second call sends no request.
 
         The departing ports are about to be deleted, so taking the group off them is not worth it.
         """
-        owner = service.uid
+        owner, spec = service.uid, exposed.group
         with self._locks.of(owner):
             self._claim(service, spec.rule_count)
             self._delete_if_past_limit(owner, service.namespace)
@@ -103,7 +104,7 @@ class ServiceGroupReconciler:
                 )
                 self._groups.add_rule(group, rule)
             del self._unbuilt[owner]
-            self._set_ports(group, spec.port_ids, departing_ports)
+            self._set_ports(group, spec.port_ids, exposed.pods, departing_ports)
             for duplicate in duplicates:
                 self._delete(duplicate)
             self._groups.ensure_tags(group)
@@ -210,7 +211,7 @@ class ServiceGroupReconciler:
 
     def _delete(self, group: ServiceGroup) -> None:
         """Take the group off every port, a departing one too, and then delete it."""
-        self._set_ports(group, frozenset(), departing_ports=())
+        self._set_ports(group, frozenset(), pods=(), departing_ports=())
         self._groups.delete(group)
         self._forget_deleted(group.owner)
 
@@ -231,14 +232,20 @@ class ServiceGroupReconciler:
             compiler.review_further_groups(compiler.cluster_groups.pods_with_copy_of(group_id))
 
     def _set_ports(
-        self, group: ServiceGroup, port_ids: frozenset[str], departing_ports: Container[str]
+        self,
+        group: ServiceGroup,
+        port_ids: frozenset[str],
+        pods: Iterable[str],
+        departing_ports: Container[str],
     ) -> None:
         present = self._groups.fetch_port_ids(group.id)
         left_alone = {port_id for port_id in present - port_ids if port_id in departing_ports}
         with self._state.changing():
             self._group_ports.set_ports(group.owner, group.id, port_ids | left_alone)
             self._review_copies(group.id, port_ids)
-        gaining, losing = port_ids - present, present - port_ids - left_alone
+            # An isolated pod gets the group only when its isolation ends.
+            gaining = port_ids - present - self._state.observed.ports_isolated_for_ingress(pods)
+        losing = present - port_ids - left_alone
         try_all(
             partial(self._port_groups.update_service_groups, port_id)
             for port_id in (*sorted(gaining), *sorted(losing))

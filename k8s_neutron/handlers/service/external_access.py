@@ -136,7 +136,7 @@ class ExternalAccess:
         """Apply the security group. If that fails and leaves it too wide, close the Service."""
         service, departing = desired.service, self._backends.ports_of_departing_pods()
         try:
-            self._service_groups.ensure(service, exposed.group, departing)
+            self._service_groups.ensure(service, exposed, departing)
         except Problem:
             if self._service_groups.admits_more(service.uid, exposed.group):
                 self.withdraw(desired, ExposureMode.REFUSED)

@@ -61,6 +61,16 @@ class ServiceGroupTest(unittest.TestCase):
         self.assertEqual([], neutron_writes(harness))
         self.assertTrue(all(GROUP in group_names(harness, pod) for pod in "ab"))
 
+    def test_a_change_of_endpoints_reads_no_port_of_an_isolated_pod(self):
+        harness = self.harness
+        put_policy(harness, "p", **to(app="a"))
+        self.expose()
+        harness.cloud.requests.clear()
+        set_endpoints(harness, "web", self.addresses[:1])
+        harness.run(10)
+        self.assertIn(self.update_of("b"), harness.cloud.requests)
+        self.assertNotIn(("GET", self.update_of("a")[1]), harness.cloud.requests)
+
     def test_the_end_of_isolation_gives_the_group_back_in_the_same_request(self):
         harness = self.harness
         put_policy(harness, "p", **to(app="a"))
