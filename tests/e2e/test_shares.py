@@ -41,13 +41,15 @@ class SharesTest(LabTest):
     @thorough
     def test_by_default_a_namespace_leaves_a_port_for_another(self):
         self.configure("controller", lab.NO_WARM_PORTS)
+        empty = self.namespace("empty")
+        empty.network()
         lab.await_rest()
         used = len(neutron.find("port", project_id=self.project))
         self.change("quota", self.project, port=used + 3)
         self.restart("controller")
         first, _ = self.pod("a").ready(), self.pod("b").ready()
         self.assertIn("90% of the 3", self.pod("c").warning("ShareExceeded"))
-        other = self.pod("other", "n2", namespace="default").ready()
+        other = self.pod("other", "n2", namespace=empty.name).ready()
         self.assert_tcp(other.netns, first.netns, first.ip)
 
     @with_octavia
