@@ -64,7 +64,7 @@ class WorkQueue:
     def unfinished(self) -> int:
         """The number of keys that are queued or with a worker."""
         with self._changed:
-            return len(self._taken.union(self._due))
+            return len(self._due) + sum(key not in self._due for key in self._taken)
 
     def __len__(self) -> int:
         return len(self._due)

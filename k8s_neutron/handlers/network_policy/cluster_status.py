@@ -52,7 +52,8 @@ class ClusterStatus:
                 if policy.uid in listed and self._write(policy, verdict, listed[policy.uid]):
                     self._versions[policy.uid].written = verdict
         if any(each.awaited or not each.written for each in self._versions.values()):
-            return Requeue("some cluster-wide policies are not in force yet", 0.5, polls=False)
+            pause = self._state.pause_before_report(0.5)
+            return Requeue("some cluster-wide policies are not in force yet", pause, polls=False)
         is_at_rest = all(verdict == APPLIED for _, verdict in verdicts)
         return None if is_at_rest else Requeue("a cause may end", 5, polls=False)
 

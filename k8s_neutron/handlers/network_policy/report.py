@@ -73,9 +73,12 @@ class PolicyReport:
             self._warn_pods(reason, messages)
         self._store(entries, stored)
         if any(readiness == UNDER_WAY for _, readiness in verdicts.values()):
-            return Requeue("some policies are not in force yet", 0.5, polls=False)
-        is_at_rest = not entries and all(each == APPLIED for _, each in verdicts.values())
-        return None if is_at_rest else Requeue("some policies are not in force", 2, polls=False)
+            pause = self._state.pause_before_report(0.5)
+            return Requeue("some policies are not in force yet", pause, polls=False)
+        if not entries and all(each == APPLIED for _, each in verdicts.values()):
+            return None
+        pause = self._state.pause_before_report(2)
+        return Requeue("some policies are not in force", pause, polls=False)
 
     def _warn_pods(self, reason: str, messages: dict[str, str]) -> None:
         for identity, message in messages.items():

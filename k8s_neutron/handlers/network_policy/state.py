@@ -23,6 +23,7 @@ CLUSTER_STATUS_KEY = "cluster-status"
 # A key that waits is enqueued by what it waits for, or else after this many seconds.
 SECONDS_UNTIL_RECHECK = 30
 _SECONDS_OF_PAUSE_FOR_A_POLICY = 0.002  # This is several times as long as compiling one takes.
+_REPORTED_IN_A_SECOND = 10_000  # At this rate of policies and ports, reports take 3 % of a core.
 
 
 class PolicyState:
@@ -76,8 +77,13 @@ class PolicyState:
 
     def request_report(self) -> None:
         """Enqueue the report after a pause, so that one report covers many changes."""
-        self._groups_queue.add(REPORT_KEY, 1)
+        self._groups_queue.add(REPORT_KEY, self.pause_before_report(1))
         self._request_cluster_status()
+
+    def pause_before_report(self, shortest: float) -> float:
+        """Return the seconds to wait. A report looks at every policy and every unsettled port."""
+        count = len(self.compiler.policies) + len(self.observed.unsettled)
+        return max(shortest, count / _REPORTED_IN_A_SECOND)
 
     def request_review_of_blocks(self) -> None:
         """Enqueue that review after a pause, so that one review covers many nodes."""
@@ -145,7 +151,7 @@ class PolicyState:
 
     def _request_cluster_status(self) -> None:
         if self.compiler.subjects.policies:
-            self._groups_queue.add(CLUSTER_STATUS_KEY, 1)
+            self._groups_queue.add(CLUSTER_STATUS_KEY, self.pause_before_report(1))
 
     def _desired_security_groups_of(self, key: str) -> list[str]:
         return [key] if key.startswith(SECURITY_GROUP_KEY) else list(self.desired.remotes.to(key))

@@ -4,6 +4,8 @@ import unittest
 from unittest import mock
 
 from k8s_neutron.cloud.session import CloudError
+from k8s_neutron.handlers.network_policy import state
+from k8s_neutron.handlers.network_policy.progress import PolicyProgress
 from k8s_neutron.handlers.network_policy.step_planner import StepPlanner
 from k8s_neutron.kube.network_policy import POLICIES_BY_UID
 from k8s_neutron.kube.selector import Selector
@@ -130,3 +132,15 @@ class PodStartTest(unittest.TestCase):
         harness.run(5)
         self.assertTrue(interface_of(harness, "late"))
         self.assertFalse(passes(harness, "late", INGRESS, "10.0.0.200"))
+
+
+class ReportCostTest(unittest.TestCase):
+    def test_more_policies_make_the_reports_rarer(self):
+        self.enterContext(mock.patch.object(state, "_REPORTED_IN_A_SECOND", 1))
+        harness = Harness(services=True, policies=True)
+        for number in range(10):
+            put_policy(harness, f"bad-{number}", ingress=[{"from": [{"ipBlock": {"cidr": "x"}}]}])
+        harness.run(15)
+        with mock.patch.object(PolicyProgress, "judge", return_value={}) as judged:
+            harness.run(30)
+        self.assertEqual(3, judged.call_count)
