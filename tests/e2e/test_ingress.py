@@ -134,6 +134,7 @@ class IngressTest(ServiceTest):
 
     @thorough
     def test_tls_ends_at_the_load_balancer_with_certificates_from_barbican(self):
+        self.at_the_end(lambda: lab.restart("controller"))  # Its catalog would keep Barbican.
         self.at_the_end(lambda: lab.restart("octavia-api"))
         (barbican := openstack.with_barbican()).__enter__()
         self.at_the_end(lambda: barbican.__exit__(None, None, None))

@@ -58,6 +58,9 @@ class LoadBalancerSyncers:
             )
         return self._syncers[owner]
 
+    def has_syncer(self, owner: str) -> bool:
+        return owner in self._syncers
+
     def release(self, owner: str) -> Outcome:
         """Delete the owner's load balancers, and drop its syncer once they are gone."""
         if self._load_balancers.is_absent(owner) and owner not in self._syncers:

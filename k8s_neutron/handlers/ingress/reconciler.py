@@ -134,12 +134,14 @@ class IngressReconciler(ObjectReconciler[Ingress]):
     def _delete_resources(self, uid: str, ingress: Ingress | None) -> Outcome:
         """Delete all that was made for an Ingress that is gone, or has got another class."""
         self._forget(uid)
+        syncers = self._resources.syncers
         if not self.may_own(uid):
-            return None
+            # A resync may have seen the load balancer go before the syncer has cleaned up after it.
+            return syncers.release(uid) if syncers.has_syncer(uid) else None
         if ingress:
             self._addresses.clear_status(ingress)
         self._addresses.release(uid)
-        if requeue := self._resources.syncers.release(uid):
+        if requeue := syncers.release(uid):
             return requeue
         self._certificates.keep_only(uid, ())
         return None

@@ -60,6 +60,20 @@ class IngressReconcilerTest(IngressCase):
             ([], [], []), (ingress_resources(harness), vip_ports(harness), event_reasons(harness))
         )
 
+    def test_a_port_that_a_delete_leaves_goes_at_once_though_a_resync_sees_the_end_first(self):
+        harness = self.harness
+        harness.octavia.leaks_ports = True
+        self.serve(spec(default=A))
+        (load_balancer,) = harness.octavia.load_balancers
+        harness.octavia.frozen.add(load_balancer["name"])
+        delete_ingress(harness)
+        harness.run(LONG)
+        self.assertEqual("PENDING_DELETE", load_balancer["provisioning_status"])
+        harness.octavia.remove(load_balancer)
+        harness.resync()
+        harness.run(LONG)
+        self.assertEqual([], vip_ports(harness))
+
     def test_it_is_ours_by_the_controller_of_its_class(self):
         harness = self.harness
         put_ingress_class(harness, "nginx", "k8s.io/ingress-nginx")

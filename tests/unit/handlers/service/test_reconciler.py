@@ -218,6 +218,18 @@ class LoadBalancerTest(unittest.TestCase):
         self.harness.run(LONG)
         self.assertEqual([], vip_ports(self.harness))
 
+    def test_a_port_that_a_delete_leaves_goes_at_once_though_a_resync_sees_the_end_first(self):
+        self.octavia.leaks_ports = True
+        load_balancer = self.serve()
+        self.octavia.frozen.add(load_balancer["name"])
+        delete_service(self.harness)
+        self.harness.run(LONG)
+        self.assertEqual("PENDING_DELETE", load_balancer["provisioning_status"])
+        self.octavia.remove(load_balancer)
+        self.harness.resync()
+        self.harness.run(LONG)
+        self.assertEqual([], vip_ports(self.harness))
+
     def test_of_what_looks_like_ours_only_ours_is_deleted(self):
         mine, cloud = self.serve(), self.harness.cloud
         others = [
