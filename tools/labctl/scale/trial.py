@@ -107,14 +107,19 @@ def fill_with_copies(stage: Stage) -> None:
     stage.require_convergence()
 
 
+def _neutron_writes() -> int:
+    """Those to Octavia never end, since the load balancers get their members again in turn."""
+    return sum(count for name, count in client.writes().items() if name.split()[1] == "Neutron")
+
+
 def finish_late_work(stage: Stage) -> None:
     """Revision tags and a spare network's ports come only after the cloud has been at rest."""
     step("Letting the controller tag what is at rest")
     with stage.controller(_SWEEP) as process:
         controller.await_ready(process)
         before = None
-        while before != client.writes():
-            before = client.writes()
+        while before != _neutron_writes():
+            before = _neutron_writes()
             for _ in range(_IDLE_PERIODS):
                 controller.await_resync(process)
             controller.await_rest(process, _SECONDS_TO_CONVERGE)
