@@ -107,9 +107,8 @@ def fill_with_copies(stage: Stage) -> None:
     stage.require_convergence()
 
 
-def _neutron_writes() -> int:
-    """Those to Octavia never end, since the load balancers get their members again in turn."""
-    return sum(count for name, count in client.writes().items() if name.split()[1] == "Neutron")
+def _sent_to_neutron(requests: Counter[str]) -> int:
+    return sum(count for name, count in requests.items() if name.split()[1] == "Neutron")
 
 
 def finish_late_work(stage: Stage) -> None:
@@ -118,8 +117,9 @@ def finish_late_work(stage: Stage) -> None:
     with stage.controller(_SWEEP) as process:
         controller.await_ready(process)
         before = None
-        while before != _neutron_writes():
-            before = _neutron_writes()
+        # Writes to Octavia never end, since the load balancers get their members again in turn.
+        while before != (written := _sent_to_neutron(client.writes())):
+            before = written
             for _ in range(_IDLE_PERIODS):
                 controller.await_resync(process)
             controller.await_rest(process, _SECONDS_TO_CONVERGE)
@@ -145,13 +145,12 @@ def restart(stage: Stage) -> Restart:
     stage.require_convergence()
     share = (last[1] - first[1]) / (last[0] - first[0])
     minutes = (last[0] - first[0]) / 60
-    requests = sum(count for name, count in idle.items() if name.split()[1] == "Neutron")
     sizes = {
         name.split()[-1]: size / minutes
         for name, size in idle.items()
         if name.startswith(NEUTRON_BYTES)
     }
-    load = requests / minutes, sizes
+    load = _sent_to_neutron(idle) / minutes, sizes
     return Restart(*ready, drained, cpu, share, *load, memory, written, *repairs)
 
 
